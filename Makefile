@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmark docs
+
+demo: $(VENV)/.installed
+	$(BIN)/pantheon-accept demo --out demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n auto --dist loadgroup
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+
+benchmark: $(VENV)/.installed-dev
+	PYTHON=$(BIN)/python tests/benchmarks/run.sh
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python tests/reference.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,5 @@
+import sys
+
+from pantheon_accept.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Parts, evidence, findings, verdicts and the records on disk."""

@@ -1,0 +1,198 @@
+"""What the probes saw. None always means "not reported", never zero."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from pantheon_accept.model.parts import Part
+
+# NVML's clock event reasons (nvml.h)
+POWER_CAP, HARDWARE_SLOWDOWN, SOFTWARE_THERMAL, HARDWARE_THERMAL, POWER_BRAKE = 0x4, 0x8, 0x20, 0x40, 0x80
+THROTTLE_NAMES = {
+    POWER_CAP: "power cap",
+    HARDWARE_SLOWDOWN: "hardware slowdown",
+    SOFTWARE_THERMAL: "software thermal",
+    HARDWARE_THERMAL: "hardware thermal",
+    POWER_BRAKE: "power brake",
+}
+FABRIC_UNSUPPORTED, FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED = range(4)
+LOADED_PERCENT = 50
+
+
+class Readings(Struct):
+    """The values that move from one second to the next."""
+
+    temperature_c: int | None = None
+    memory_temperature_c: int | None = None
+    headroom_c: int | None = None  # T.Limit: falls as the GPU heats
+    power_w: float | None = None
+    sm_clock_mhz: int | None = None
+    utilization: int | None = None
+    clock_events: int | None = None
+    pcie_generation: int | None = None
+    pcie_width: int | None = None
+
+    @property
+    def loaded(self) -> bool:
+        return (self.utilization or 0) >= LOADED_PERCENT
+
+
+class Gpu(Struct):
+    vendor: Literal["nvidia", "amd"] = "nvidia"
+    index: int | None = None
+    uuid: str | None = None
+    pci: str | None = None
+    name: str | None = None
+    serial: str | None = None
+    part_number: str | None = None
+    module_id: int | None = None
+    vbios: str | None = None
+    architecture: str | None = None  # as a compiler names it
+    numa_node: int | None = None
+    memory_mib: int | None = None
+    memory_used_mib: int | None = None
+    processes: int | None = None
+    persistence: bool | None = None
+    mig: bool | None = None
+    recovery_action: int | None = None
+    ecc: bool | None = None
+    sram_threshold_exceeded: bool | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    banks_short_of_spares: int | None = None
+    repair_pending: bool | None = None
+    unrepairable: bool | None = None
+    retirement_pending: bool | None = None
+    slowdown_c: int | None = None
+    slowdown_headroom_c: int | None = None
+    power_limit_w: float | None = None
+    default_power_limit_w: float | None = None
+    max_pcie_generation: int | None = None
+    max_pcie_width: int | None = None
+    c2c: bool | None = None
+    nvlinks: list[bool] | None = None  # up or not, by link number
+    fabric_state: int | None = None
+    fabric_ok: bool | None = None
+    readings: Readings = field(default_factory=Readings)
+    counters: dict[str, int] = {}
+    errors: dict[str, str] = {}  # signal: the error that came instead of a value
+    lost: str | None = None  # how the driver said so
+
+    @property
+    def part(self) -> Part:
+        return Part("gpu", self.uuid, self.pci, self.index, self.serial)
+
+
+class DriverReport(Struct):
+    """One reading of NVML, live or from saved nvidia-smi output."""
+
+    version: str | None = None
+    simulated: bool = False
+    attached: int | None = None
+    gpus: list[Gpu] = []
+    failure: Literal["absent", "mismatch", "unanswered"] | None = None
+    failure_text: str = ""
+    stuck_seconds: float = 0  # age of an earlier query that could not be killed
+
+
+class LogEvent(Struct):
+    """Kernel log records that say the same thing about the same device."""
+
+    code: str  # a finding code
+    pci: str | None
+    line: str  # the first of them, without the process's name
+    detail: str | None = None  # the part of the text that changes the verdict
+    count: int = 1
+
+
+class LogCursor(Struct, frozen=True):
+    boot_id: str
+    sequence: int
+
+
+class KernelLog(Struct):
+    events: list[LogEvent] = []  # in order of first appearance
+    uuids: dict[str, str] = {}  # by PCI address; for a lost GPU this may be its only identity
+    serials: dict[str, str] = {}
+    cursor: LogCursor | None = None
+    predates_checks: bool = False
+    records_lost: int = 0
+    error: str | None = None
+
+
+class PciLink(Struct):
+    pci: str
+    width: int | None
+    max_width: int | None
+    generation: int | None
+    counters: dict[str, int]  # AER totals
+
+
+class BusGpu(Struct):
+    """A GPU as the PCI bus shows it, whether or not the driver does."""
+
+    vendor: Literal["nvidia", "amd"]
+    link: PciLink
+    bridges: list[PciLink]  # from the GPU up to its root port
+    driver: str | None
+    numa_node: int | None
+    may_be_hidden: bool  # by a job's cgroup or a container
+
+    @property
+    def path(self) -> list[PciLink]:
+        return [self.link, *self.bridges]
+
+
+class InfinibandPort(Struct):
+    name: str  # mlx5_0:1
+    state: str
+    rate_gbps: float | None
+    infiniband: bool  # otherwise Ethernet
+    counters: dict[str, int]
+
+
+class Host(Struct):
+    cpus: int | None = None
+    cpu_model: str | None = None
+    memory_gib: float | None = None
+    vendor: str | None = None
+    product: str | None = None
+    serial: str | None = None
+    bios: str | None = None
+    kernel: str | None = None
+    uptime_seconds: float | None = None
+
+
+class Evidence(Struct):
+    """One look at a live node."""
+
+    time: float
+    driver: DriverReport
+    bus: list[BusGpu] | None
+    ports: list[InfinibandPort]
+    host: Host
+    log: KernelLog | None = None  # None when skipped by name
+    amd_gpus: list[Gpu] = []
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        return self.driver.gpus + self.amd_gpus
+
+    def gpu(self, part: Part) -> Gpu | None:
+        return next((gpu for gpu in self.gpus if gpu.part.key == part.key), None)
+
+    def counters(self) -> dict[str, dict[str, int]]:
+        """Every counter on the node, by GPU UUID, PCI address or port name."""
+        links = (link for gpu in self.bus or [] for link in gpu.path)
+        return {
+            **{gpu.uuid: gpu.counters for gpu in self.gpus if gpu.uuid},
+            **{link.pci: link.counters for link in links},
+            **{port.name: port.counters for port in self.ports},
+        }
+
+
+class Baseline(Struct):
+    """A part's counters when they were last read."""
+
+    time: float
+    counters: dict[str, int]

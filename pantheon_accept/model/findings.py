@@ -1,0 +1,55 @@
+"""What the rules produce: findings, and gaps in what was checked."""
+
+from msgspec import Struct
+
+from pantheon_accept.model.codes import describe
+from pantheon_accept.model.parts import Part, fold
+from pantheon_accept.model.verdicts import USUAL_STEPS, Action, Verdict
+
+LONGEST_EVIDENCE = 600
+
+
+class Finding(Struct, frozen=True):
+    code: str
+    verdict: Verdict
+    action: Action
+    part: Part
+    title: str
+    evidence: str
+    next_step: str
+    node: str | None = None  # set where findings of several nodes are listed together
+
+
+class Gap(Struct, frozen=True):
+    """Something that was not checked. It is listed, and does not change the verdict."""
+
+    what: str
+    why: str
+    gpus: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        where = f" (GPU {fold(self.gpus)})" if self.gpus else ""
+        return f"{self.what}{where}: {self.why}"
+
+
+def printable(text: str) -> str:
+    """Outside text on one line, with nothing that a terminal would act on."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def finding(
+    code: str,
+    part: Part,
+    evidence: str,
+    verdict: Verdict | None = None,
+    action: Action | None = None,
+    step: str | None = None,
+) -> Finding:
+    """A finding with its code's usual verdict, action and step, unless the evidence calls for others."""
+    usual = describe(code)
+    if usual is None:
+        raise KeyError(code)
+    action = action or usual.action
+    step = step or (usual.step if action is usual.action else None) or USUAL_STEPS[action]
+    evidence = printable(evidence[:LONGEST_EVIDENCE])
+    return Finding(code, verdict or usual.verdict, action, part, usual.title, evidence, step)

@@ -1,0 +1,85 @@
+"""The documents that are printed by --json and stored on disk."""
+
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from pantheon_accept import __version__
+from pantheon_accept.model.errors import InputError
+from pantheon_accept.model.evidence import Gpu, Host, InfinibandPort
+from pantheon_accept.model.findings import Finding, Gap
+from pantheon_accept.model.parts import Part
+from pantheon_accept.model.results import Result
+from pantheon_accept.model.verdicts import Verdict, worst
+
+SCHEMA = 1
+
+
+class Record(Struct, kw_only=True):
+    schema: int = SCHEMA
+
+
+class NodeReport(Record, kw_only=True):
+    node: str | None
+    verdict: Verdict
+    score: float
+    simulated: bool
+    findings: list[Finding]  # worst first
+    results: list[Result] = []
+    not_checked: list[Gap] = []
+    gpus: list[Gpu] = []
+    ports: list[InfinibandPort] = []
+    host: Host | None = None
+    driver: str | None = None
+    order: str | None = None  # name of the node type that it was compared with
+    time: datetime | None = None
+    version: str = __version__
+
+    def verdict_of(self, part: Part) -> Verdict:
+        return worst(found.verdict for found in self.findings if found.part.key == part.key)
+
+
+class Campaign(Record, kw_only=True):
+    """What was asked for. It is written first, so that a node with no result is still accounted for."""
+
+    nodes: list[str]
+    plan: str
+    workloads: list[str]
+    seconds_each: float | None
+    watch_passes: bool
+    started: datetime
+
+
+class CampaignReport(Record, kw_only=True):
+    verdict: Verdict
+    accepted: bool
+    simulated: bool
+    findings: list[Finding]  # about the campaign as a whole, then the nodes' own
+    campaign: Campaign
+    nodes: list[NodeReport]
+
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc).replace(microsecond=0)
+
+
+def encode(record: Record) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+
+
+def read_record(path: Path, kind: type[AnyRecord]) -> AnyRecord:
+    """Raises OSError if the file cannot be read, and InputError if it is damaged or too new."""
+    content = path.read_bytes()
+    try:
+        schema = msgspec.json.decode(content, type=Record).schema
+        if schema != SCHEMA:
+            raise InputError(f"{path} has format {schema}; this version reads format {SCHEMA}")
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None

@@ -1,0 +1,25 @@
+"""What is known about each GPU model."""
+
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import tomli
+from msgspec import Struct
+
+
+class Model(Struct, frozen=True, forbid_unknown_fields=True):
+    memory_gbps: float
+    bf16_tflops: float
+    watts: float
+    pcie_generation: int | None = None
+    nvlinks: int | None = None
+    slowdown_c: int | None = None
+    c2c: bool = False  # the host link is not PCIe
+    device_id: int | None = None  # AMD's product names vary, so its cards are known by PCI id
+
+
+@cache
+def catalogue() -> dict[str, Model]:
+    text = Path(__file__).with_name("catalogue.toml").read_text(encoding="utf-8")
+    return msgspec.convert(tomli.loads(text), dict[str, Model])

@@ -1,0 +1,180 @@
+"""The site file: the order, the terms and where things are. docs/site-file.md describes each key."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import tomli
+from msgspec import Meta, Struct, field, structs
+
+from pantheon_accept.model.codes import describe
+from pantheon_accept.model.errors import InputError
+from pantheon_accept.model.results import Backend
+from pantheon_accept.model.verdicts import Verdict
+from pantheon_accept.site.durations import parse_duration
+from pantheon_accept.site.hosts import host_list
+
+SYSTEM_SITE_FILE = Path("/etc/pantheon-accept/site.toml")
+SYSTEM_BUILDS = "/var/cache/pantheon-accept"
+LARGEST_BYTES = 1 << 20
+
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Skippable = Literal["kernel-log", "pci-bus"]
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+def _own_directory(as_root: str, variable: str, under_home: str) -> str:
+    if os.geteuid() == 0:
+        return as_root
+    return os.path.join(os.environ.get(variable) or os.path.expanduser(under_home), "pantheon-accept")
+
+
+def _state_directory() -> str:
+    return _own_directory("/var/lib/pantheon-accept", "XDG_STATE_HOME", "~/.local/state")
+
+
+def _builds_directory() -> str:
+    return _own_directory(SYSTEM_BUILDS, "XDG_CACHE_HOME", "~/.cache")
+
+
+class Paths(Table, frozen=True):
+    state: str = field(default_factory=_state_directory)
+    builds: str = field(default_factory=_builds_directory)
+    sysfs: str = "/sys"
+    proc: str = "/proc"
+    dev: str = "/dev"
+    kernel_log: str = "/dev/kmsg"
+    nvml: str = ""  # empty: wherever the dynamic loader finds it
+    blas: str = ""
+
+    def of_node(self, node: str) -> "Paths":
+        return Paths(*(path.replace("{node}", node) for path in structs.astuple(self)))
+
+
+class NodeType(Table, frozen=True):
+    name: str
+    nodes: str
+    gpus: Count
+    gpu_model: str | None = None
+    pcie_width: Literal[1, 2, 4, 8, 16] | None = None
+    pcie_generation: Annotated[int, Meta(ge=1, le=8)] | None = None
+    nvlinks: Count | None = None
+    cpus: Count | None = None
+    memory_gib: Positive | None = None
+    infiniband_ports: list[str] = []
+    infiniband_gbps: Positive | None = None
+    pass_marks: dict[str, Positive] = {}
+
+
+class Plan(Table, frozen=True):
+    workloads: Annotated[list[str], Meta(min_length=1)]
+    duration: str | float | None = None
+    mem: Annotated[float, Meta(gt=0, le=100)] | None = None
+    backend: Backend | None = None
+
+    @property
+    def seconds_each(self) -> float | None:
+        return None if self.duration is None else parse_duration(self.duration)
+
+
+class Limits(Table, frozen=True):
+    driver_seconds: Positive = 20
+    workload_silence_seconds: Positive = 120
+
+
+class Acceptance(Table, frozen=True):
+    watch_passes: bool = True
+
+
+class Reframe(Table, frozen=True):
+    scheduler: Literal["squeue", "slurm"] = "squeue"
+    access: list[str] = []
+
+
+BUILT_IN_PLANS = {
+    "smoke": Plan(["quick"], "10s"),
+    "standard": Plan(["quick", "memory_write", "memory_pc_pingpong"], "7m"),
+}
+
+
+class Site(Table, frozen=True):
+    paths: Paths = field(default_factory=Paths)
+    node_types: list[NodeType] = []
+    plans: dict[str, Plan] = {}
+    overrides: dict[str, str] = {}
+    skip: list[Skippable] = []
+    limits: Limits = Limits()
+    acceptance: Acceptance = Acceptance()
+    reframe: Reframe = Reframe()
+
+    def order_for(self, node: str) -> NodeType | None:
+        return next((kind for kind in self.node_types if node in host_list(kind.nodes)), None)
+
+    def plan(self, name: str) -> Plan:
+        plans = BUILT_IN_PLANS | self.plans
+        if name not in plans:
+            raise InputError(f"there is no plan {name!r}; choose from {', '.join(plans)}")
+        return plans[name]
+
+
+def find_site_file(given: str | os.PathLike[str] | None = None) -> Path | None:
+    named = given or os.environ.get("PANTHEON_ACCEPT_SITE")
+    if named:
+        return Path(named).absolute()
+    return SYSTEM_SITE_FILE if SYSTEM_SITE_FILE.exists() else None
+
+
+def load_site(path: str | os.PathLike[str] | None = None) -> Site:
+    """The site file at `path`, at $PANTHEON_ACCEPT_SITE or in /etc; failing those, the defaults."""
+    source = find_site_file(path)
+    if source is None:
+        return Site()
+    try:
+        with open(source, encoding="utf-8-sig") as file:
+            text = file.read(LARGEST_BYTES + 1)
+        if len(text) > LARGEST_BYTES:
+            raise InputError(f"it is larger than {LARGEST_BYTES >> 20} MiB")
+        site = msgspec.convert(_with_whole_codes(tomli.loads(text)), Site, strict=False)
+        _validate(site)
+    except OSError as error:
+        raise InputError(f"site file {source}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"site file {source}: it is not UTF-8 text") from None
+    except (tomli.TOMLDecodeError, msgspec.ValidationError, InputError) as error:
+        raise InputError(f"site file {source}: {error}") from None
+    beside_it = (path and os.path.join(source.parent, os.path.expanduser(path)) for path in structs.astuple(site.paths))
+    return structs.replace(site, paths=Paths(*beside_it))
+
+
+def _with_whole_codes(document: dict[str, Any]) -> dict[str, Any]:
+    """Without quotes, TOML reads xid.94 as the key 94 of a table named xid."""
+    overrides = document.get("overrides")
+    if isinstance(overrides, dict):
+        for family, members in list(overrides.items()):
+            if isinstance(members, dict):
+                del overrides[family]
+                overrides |= {f"{family}.{name}": verdict for name, verdict in members.items()}
+    return document
+
+
+def _validate(site: Site) -> None:
+    for code, verdict in site.overrides.items():
+        if describe(code) is None:
+            raise InputError(f"[overrides] names {code!r}, which is no finding code")
+        if verdict.upper() not in Verdict.__members__:
+            raise InputError(f"[overrides] gives {code} the verdict {verdict!r}; use {', '.join(Verdict.__members__)}")
+    for plan in site.plans.values():
+        if plan.duration is not None:
+            parse_duration(plan.duration)
+    listed: set[str] = set()
+    for kind in site.node_types:
+        nodes = host_list(kind.nodes)
+        if len(site.node_types) > 1:
+            if twice := listed.intersection(nodes):
+                raise InputError(f"node {min(twice)} is in two node types")
+            listed.update(nodes)

@@ -1,0 +1,1 @@
+"""The one way to start a program, write a file and take a lock."""
