@@ -1,0 +1,34 @@
+// What the device itself counted: checks made and errors found.
+#pragma once
+
+#include "../platform/platform.h"
+
+constexpr u64 kErrorsKept = 4096;
+constexpr int kUnknownSm = -1;
+
+struct WrongValue {
+  u64 address;  // byte offset into the tested buffer
+  u64 expected;
+  u64 actual;
+  int sm;
+};
+
+struct Tally {
+  u64 errors;
+  u64 checks;  // a launch that silently did nothing shows as a shortfall here
+  WrongValue first[kErrorsKept];
+};
+
+DEVICE void record_error(Tally* tally, WrongValue wrong) {
+  u64 slot = atomic_add(&tally->errors, 1);
+  if (slot < kErrorsKept) tally->first[slot] = wrong;
+}
+
+// Corrupts real device memory, so that an injected error takes the path of a true one.
+struct FlipBit {
+  static constexpr u32 kThreads = 1;
+  u32* target;
+  u32 mask;
+
+  DEVICE void operator()(Thread) const { *target ^= mask; }
+};

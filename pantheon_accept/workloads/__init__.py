@@ -1,0 +1,1 @@
+"""Active tests: building our binary, running it and reading what it says."""
