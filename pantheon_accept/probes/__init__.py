@@ -1,0 +1,1 @@
+"""Passive readers. They collect evidence and judge nothing."""

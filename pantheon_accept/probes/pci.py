@@ -1,0 +1,80 @@
+"""The GPUs on the PCI bus and the links above them, from sysfs."""
+
+import glob
+import os
+import re
+from typing import Literal
+
+from pantheon_accept.model.evidence import BusGpu, PciLink
+from pantheon_accept.model.parts import pci_address
+from pantheon_accept.site.file import Paths
+from pantheon_accept.system.files import read_attribute, read_number
+
+# The vendors' ids also cover switches, bridges and audio, so the class decides.
+_GPU_CLASSES: dict[int | None, tuple[Literal["nvidia", "amd"], tuple[int, ...]]] = {
+    0x10DE: ("nvidia", (0x0300, 0x0302)),
+    0x1002: ("amd", (0x0380, 0x1200)),
+}
+_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}
+_AER_FILES = {"aer_corrected": "aer_dev_correctable", "aer_nonfatal": "aer_dev_nonfatal", "aer_fatal": "aer_dev_fatal"}
+
+
+def read_bus(paths: Paths) -> list[BusGpu] | None:
+    """In order of address. None if the bus cannot be listed."""
+    devices = f"{paths.sysfs}/bus/pci/devices"
+    try:
+        addresses = sorted(os.listdir(devices))
+    except OSError:
+        return None
+    gpus = []
+    for address in addresses:
+        vendor, classes = _GPU_CLASSES.get(read_number(f"{devices}/{address}/vendor", 16), (None, ()))
+        if vendor and (read_number(f"{devices}/{address}/class", 16) or 0) >> 8 in classes:
+            gpus.append(_read_gpu(vendor, os.path.realpath(f"{devices}/{address}"), paths))
+    return gpus
+
+
+def _read_gpu(vendor: Literal["nvidia", "amd"], directory: str, paths: Paths) -> BusGpu:
+    bridges = []
+    above = os.path.dirname(directory)
+    while pci_address(os.path.basename(above)):
+        bridges.append(_read_link(above))
+        above = os.path.dirname(above)
+    link = _read_link(directory)
+    driver = os.path.basename(os.readlink(f"{directory}/driver")) if os.path.islink(f"{directory}/driver") else None
+    numa_node = read_number(f"{directory}/numa_node")
+    hidden = driver == "nvidia" and _may_be_hidden(link.pci, paths)
+    return BusGpu(vendor, link, bridges, driver, None if numa_node == -1 else numa_node, hidden)
+
+
+def _read_link(directory: str) -> PciLink:
+    speed = re.match(r"\d+(\.\d+)?", read_attribute(f"{directory}/current_link_speed") or "")
+    totals = {
+        name: re.search(r"^TOTAL_ERR_\w+ (\d+)", read_attribute(f"{directory}/{file}") or "", re.MULTILINE)
+        for name, file in _AER_FILES.items()
+    }
+    return PciLink(
+        pci=os.path.basename(directory),
+        width=_width(f"{directory}/current_link_width"),
+        max_width=_width(f"{directory}/max_link_width"),
+        generation=_GENERATIONS.get(float(speed[0])) if speed else None,
+        counters={name: int(total[1]) for name, total in totals.items() if total},
+    )
+
+
+def _width(path: str) -> int | None:
+    """Dead and virtual devices report 0, 63 or 255."""
+    width = read_number(path)
+    return width if width in (1, 2, 4, 8, 12, 16, 32) else None
+
+
+def _may_be_hidden(address: str, paths: Paths) -> bool:
+    """A container leaves the card out of the driver's list; a job's cgroup refuses some device files.
+
+    Which file is this card's is not looked up: procfs would ask the driver, and that can hang.
+    """
+    listed = f"{paths.proc}/driver/nvidia/gpus"
+    if not os.path.isdir(f"{listed}/{address}"):
+        return os.path.isdir(listed)
+    usable = [file for file in glob.glob(f"{paths.dev}/nvidia[0-9]*") if os.access(file, os.W_OK)]
+    return len(usable) < len(os.listdir(listed))

@@ -1,0 +1,155 @@
+"""A kernel log that someone saved: /dev/kmsg, dmesg with any options, journalctl or syslog."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+import msgspec
+
+from pantheon_accept.model.evidence import KernelLog
+from pantheon_accept.probes.kmsg import unescape
+from pantheon_accept.probes.log_records import KEYWORDS, EventCollector, opens_long_record
+
+LONGEST_LINE = 1 << 16
+_LONGEST_RECORD = 8192
+
+_ISO_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+_SECONDS = r"\[ *\d+\.\d+\]"
+_SYSLOG_TIME = rf"(?:[^\W\d]{{2,9}}\.? +\d{{1,2}} [\d:.]{{8,}}|(?:\w{{3}} )?{_ISO_TIME}(?: [A-Z]{{3,5}})?|{_SECONDS})"
+_KMSG = r"(?P<priority>\d+),\d+,\d+,[^;]*;"
+_FABRIC_MANAGER = r"\[[^\[\]]{8,40}\] \[[A-Z]+\] \[tid \d+\] "
+_LEVEL = r"<(?P<raw_priority>\d+)>|(?P<facility>[a-z\d]+) *:[a-z]+ *: "
+_WALL_TIME = rf"(?:{_SYSLOG_TIME} [\w.-]+ )?kernel: |{_ISO_TIME} "
+_BRACKETED_TIME = r"\[(?=[^\[\]]*\d[.:]\d)[^\[\]]{3,60}\] ?"  # dmesg -T is localised
+_CALLER = r"\[ *[TC]\d+\] "
+# No part can skip text, so a prefix never reaches into a name that a user chose.
+_PREFIX = re.compile(rf"{_KMSG}|{_FABRIC_MANAGER}|(?:{_LEVEL})?(?:{_WALL_TIME})?(?:{_BRACKETED_TIME})?(?:{_CALLER})?")
+_OTHER_PROGRAM = re.compile(rf"{_SYSLOG_TIME} [\w.-]+ (?!kernel:)[^\s:]+: ")
+_DMESG_TIME = re.compile(r"\[|[\dT:-]+,")
+_UNSTAMPED = re.compile(r"NVRM: |Linux version |(?:nvidia[\w-]*|pci|pcieport)[ :]")
+_USER_NAMED = re.compile(r".{0,60}\[\d+\]:? ", re.DOTALL)
+_GPU_MESSAGE = re.compile(r"NVRM: (?:Xid|GPU|The NVIDIA GPU|RmInit)|SXid \(|PCIe Bus Error")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_KEYWORD = re.compile("|".join(map(re.escape, KEYWORDS)))
+
+
+class _JournalEntry(msgspec.Struct):
+    message: str | list[int] | None = msgspec.field(name="MESSAGE", default=None)
+    transport: str = msgspec.field(name="_TRANSPORT", default="")
+    facility: str = msgspec.field(name="SYSLOG_FACILITY", default="")
+
+
+def read_saved_log(path: Path) -> KernelLog:
+    """Streams the file. `error` is set if any of it could hide a fault."""
+    reader = _Reader()
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            for number, line in enumerate(_lines(file), 1):
+                reader.take(number, line)
+    except OSError as error:
+        return KernelLog(error=error.strerror)
+    return reader.finish()
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(LONGEST_LINE):
+        yield line
+        while len(line) == LONGEST_LINE and not line.endswith("\n"):
+            line = file.readline(LONGEST_LINE)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._collector = EventCollector()
+        self._recognised = False
+        self._unreadable_line: int | None = None
+        self._opening_line = ""  # the last line that began a record
+        self._record = ""  # that record so far, if it may matter
+
+    def take(self, number: int, line: str) -> None:
+        if line[0] in " \t" and self._continues(line):
+            if self._record and len(self._record) < _LONGEST_RECORD:
+                self._record += "\n" + line.strip()
+            return
+        matters = _KEYWORD.search(line)
+        if not matters and line.isspace():
+            return
+        self._opening_line = line
+        if not matters and self._recognised:
+            if self._record:
+                self._flush()
+            return
+        text, stamped = _kernel_text(_COLOUR.sub("", line).strip())
+        self._recognised |= text is not None and (stamped or bool(_UNSTAMPED.match(text)))
+        if text and self._is_next_line_of_long_record(text):
+            self._record += "\n" + text
+            return
+        self._flush()
+        if text and matters:
+            self._record = text
+            if _GPU_MESSAGE.search(text) and not (_UNSTAMPED.match(text) or _USER_NAMED.match(text)):
+                self._doubt(number)
+
+    def _continues(self, line: str) -> bool:
+        """dmesg and journalctl indent a record's later lines, which users can fill with anything."""
+        opening = self._opening_line
+        if _indent(line) <= _indent(opening):
+            return False
+        return bool(self._record) or _kernel_text(_COLOUR.sub("", opening).strip())[1]
+
+    def _is_next_line_of_long_record(self, text: str) -> bool:
+        return opens_long_record(self._record) and text.startswith(("NVRM: (PCI ID", "NVRM: fallen off"))
+
+    def _doubt(self, number: int) -> None:
+        """A GPU message behind a prefix that we do not know must not pass for a clean log."""
+        record, self._record = self._record, ""
+        if not self._collector.add(record) and self._unreadable_line is None:
+            self._unreadable_line = number
+
+    def _flush(self) -> None:
+        if self._record:
+            self._collector.add(self._record)
+            self._record = ""
+
+    def finish(self) -> KernelLog:
+        self._flush()
+        log = self._collector.log
+        if self._unreadable_line:
+            log.error = (
+                f"line {self._unreadable_line} has a GPU message behind a prefix that is not dmesg's or syslog's"
+            )
+        elif not self._recognised and not log.events:
+            log.error = "no kernel log lines in it: it is empty, compressed, not UTF-8, or some other file"
+        return log
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t"))
+
+
+def _kernel_text(line: str) -> tuple[str | None, bool]:
+    """The message without its prefix (None if the kernel did not write it), and whether it had a prefix."""
+    if line.startswith('{"'):
+        return _journal_text(line), True
+    match = _PREFIX.match(line)
+    assert match is not None
+    text = line[match.end() :]
+    priority = match["priority"] or match["raw_priority"] or "0"
+    if len(priority) > 3 or int(priority) >> 3 or match["facility"] not in (None, "kern"):
+        return None, True
+    if _OTHER_PROGRAM.match(line):
+        # After one of dmesg's own stamps, "usb 1-1: " only looks like a host and a program.
+        return ("" if _DMESG_TIME.match(line) else None), True
+    return unescape(text) if match["priority"] else text.replace("#012", "\n"), match.end() > 0
+
+
+def _journal_text(line: str) -> str | None:
+    """`journalctl -o json` is the one saved form that proves where a line came from."""
+    try:
+        entry = msgspec.json.decode(line, type=_JournalEntry)
+    except msgspec.DecodeError:
+        return line
+    if (entry.transport, entry.facility) != ("kernel", "0"):
+        return None
+    return entry.message if isinstance(entry.message, str) else None

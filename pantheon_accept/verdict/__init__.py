@@ -1,0 +1,1 @@
+"""Pure rules: evidence in, findings out. No I/O and no clock."""

@@ -1,0 +1,68 @@
+"""From the rules' outcomes to a node's report. Every caller's verdict is made here."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from msgspec import structs
+
+from pantheon_accept.model.findings import Finding, Gap
+from pantheon_accept.model.records import NodeReport
+from pantheon_accept.model.verdicts import Verdict, worst
+from pantheon_accept.verdict.score import risk_score
+from pantheon_accept.verdict.terms import Outcome, Terms
+
+
+def conclude(node: str | None, outcomes: Iterable[Outcome], terms: Terms, simulated: bool = False) -> NodeReport:
+    outcomes = list(outcomes)
+    findings = [overridden(found, terms.overrides) for found in merged(findings_in(outcomes))]
+    findings.sort(key=lambda found: (-found.verdict.severity, -risk_score([found]), found.part.key))
+    return NodeReport(
+        node=node,
+        verdict=worst(found.verdict for found in findings),
+        score=risk_score(findings),
+        simulated=simulated,
+        findings=findings,
+        not_checked=_merged_gaps(outcome for outcome in outcomes if isinstance(outcome, Gap)),
+        order=terms.order.name if terms.order else None,
+    )
+
+
+def findings_in(outcomes: Iterable[Outcome]) -> list[Finding]:
+    return [outcome for outcome in outcomes if isinstance(outcome, Finding)]
+
+
+def merged(findings: Iterable[Finding]) -> list[Finding]:
+    """One finding for each code and part: the first of the worst."""
+    groups = defaultdict(list)
+    for found in findings:
+        groups[found.code, found.part.key].append(found)
+    return [_merge(group) for group in groups.values()]
+
+
+def _merge(group: list[Finding]) -> Finding:
+    first = max(group, key=lambda found: found.verdict.severity)
+    others = len({found.evidence for found in group if found.verdict is first.verdict}) - 1
+    evidence = first.evidence + (f" (and {others} more like it)" if others else "")
+    best_known = max((found.part for found in group), key=lambda part: (part.index is not None, part.id is not None))
+    return structs.replace(first, evidence=evidence, part=best_known)
+
+
+def overridden(found: Finding, overrides: Mapping[str, str]) -> Finding:
+    verdict = Verdict(overrides.get(found.code, found.verdict.value).upper())
+    if verdict is found.verdict:
+        return found
+    remark = f"{found.evidence} (the site file changes this from {found.verdict.value})"
+    return structs.replace(found, verdict=verdict, evidence=remark)
+
+
+def _merged_gaps(gaps: Iterable[Gap]) -> list[Gap]:
+    gpus: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for gap in gaps:
+        gpus[gap.what, gap.why].update(gap.gpus)
+    return [Gap(what, why, tuple(sorted(indices))) for (what, why), indices in gpus.items()]
+
+
+def passes(report: NodeReport, watch_passes: bool) -> bool:
+    """Whether a node meets the acceptance terms. A run that tested nothing does not."""
+    tested = {result.status for result in report.results} == {"passed"}
+    return tested and (report.verdict is Verdict.HEALTHY or (report.verdict is Verdict.WATCH and watch_passes))

@@ -1,0 +1,112 @@
+"""PCIe, NVLink and InfiniBand. Falling short of the order is a fault; short of the datasheet, a remark."""
+
+from pantheon_accept.model import evidence
+from pantheon_accept.model.codes import FAULT, INCOMPLETE, WATCH
+from pantheon_accept.model.evidence import BusGpu, Gpu, InfinibandPort
+from pantheon_accept.model.findings import Gap, finding
+from pantheon_accept.model.parts import HOST, Part, fold
+from pantheon_accept.model.verdicts import Verdict
+from pantheon_accept.site.file import NodeType
+from pantheon_accept.verdict.terms import Outcomes, Terms, gap
+
+CATALOGUE_WIDTH = 16
+FABRIC_START_SECONDS = 600
+
+
+def uses_pcie(gpu: Gpu, terms: Terms) -> bool:
+    model = terms.model_of(gpu)
+    return not (gpu.c2c or (model and model.c2c))
+
+
+def _expected(ordered: int | None, possible: int | None) -> tuple[int, str, Verdict]:
+    return (ordered, "ordered", FAULT) if ordered else (possible or 0, "the card can do", WATCH)
+
+
+def _expected_width(gpu: Gpu, terms: Terms) -> tuple[int, str, Verdict]:
+    """The driver's maximum is already capped by the slot, so the catalogue comes first."""
+    possible = CATALOGUE_WIDTH if terms.model_of(gpu) else gpu.max_pcie_width
+    return _expected(terms.order.pcie_width if terms.order else None, possible)
+
+
+def pcie(gpu: Gpu, terms: Terms) -> Outcomes:
+    if not uses_pcie(gpu, terms):
+        yield gap(gpu, "PCIe link", "host traffic uses C2C")
+        return
+    width, source, verdict = _expected_width(gpu, terms)
+    if gpu.readings.pcie_width is None:
+        yield gap(gpu, "PCIe width")
+    elif gpu.readings.pcie_width < width:
+        yield finding("pcie.narrow", gpu.part, f"x{gpu.readings.pcie_width}; {source} x{width}", verdict)
+
+    model = terms.model_of(gpu)
+    possible = model.pcie_generation if model else gpu.max_pcie_generation
+    generation, source, verdict = _expected(terms.order.pcie_generation if terms.order else None, possible)
+    seen = gpu.readings.pcie_generation
+    if seen is None:
+        yield gap(gpu, "PCIe speed")
+    elif seen < generation and gpu.readings.loaded:
+        yield finding("pcie.slow", gpu.part, f"Gen{seen} under load; {source} Gen{generation}", verdict)
+    elif seen < generation:
+        yield gap(gpu, "PCIe speed", "links slow down at idle, so it is judged only under load")
+
+
+def pcie_path(gpu: Gpu, card: BusGpu, terms: Terms) -> Outcomes:
+    """A switch's uplink can train narrow while the card's own link looks perfect."""
+    width, source, verdict = _expected_width(gpu, terms)
+    own_width = gpu.readings.pcie_width or card.link.width or 0
+    for bridge in card.bridges if uses_pcie(gpu, terms) else []:
+        # Virtual bridges report any width, but never less than their own maximum.
+        if bridge.width and bridge.width < min(width, own_width, bridge.max_width or 0):
+            seen = f"x{bridge.width} at bridge {bridge.pci} above the card; {source} x{width}"
+            yield finding("pcie.narrow", gpu.part, seen, verdict)
+
+
+def nvlink(gpu: Gpu, terms: Terms) -> Outcomes:
+    """An unbridged PCIe card has every link down and is healthy. On an SXM board that is a fault."""
+    if gpu.nvlinks is None:
+        yield gap(gpu, "NVLink", "hidden by MIG" if gpu.mig else "not reported")
+        return
+    model = terms.model_of(gpu)
+    expected = terms.order.nvlinks if terms.order else None
+    if expected is None:
+        expected = model.nvlinks if model else len(gpu.nvlinks) if "SXM" in (gpu.name or "") else None
+    up = sum(gpu.nvlinks)
+    down = fold(link for link, is_up in enumerate(gpu.nvlinks) if not is_up)
+    which = f"; down: {down}" if down else ""
+    if expected is not None:
+        if up < expected:
+            yield finding("nvlink.down", gpu.part, f"{up} of {expected} links are up{which}")
+    elif up and down:
+        step = "If only some bridges are fitted, set nvlinks in the site file. Otherwise inspect the bridges."
+        yield finding("nvlink.down", gpu.part, f"{up} links are up{which}", WATCH, step=step)
+    elif not up:
+        yield gap(gpu, "NVLink", "no link is up and none is declared")
+
+
+def fabric(gpu: Gpu, uptime_seconds: float | None) -> Outcomes:
+    if not gpu.fabric_state:
+        yield gap(gpu, "NVLink fabric state")
+    elif gpu.fabric_state != evidence.FABRIC_COMPLETED:
+        state = "not started" if gpu.fabric_state == evidence.FABRIC_NOT_STARTED else "in progress"
+        booting = uptime_seconds is not None and uptime_seconds < FABRIC_START_SECONDS
+        seen = f"{gpu.part}: registration is {state}" + (", shortly after boot" if booting else "")
+        yield finding("fabric.not_ready", HOST, seen, INCOMPLETE if booting else FAULT)
+    elif gpu.fabric_ok is False:
+        yield finding("fabric.not_ready", HOST, f"{gpu.part}: registration ended in an error")
+
+
+def ordered_ports(order: NodeType | None) -> list[str]:
+    return [name if ":" in name else f"{name}:1" for name in order.infiniband_ports] if order else []
+
+
+def infiniband(ports: list[InfinibandPort], order: NodeType | None) -> Outcomes:
+    """Unused ports are normal, so only those in the order can be down."""
+    present = {port.name: port for port in ports}
+    if ports and not ordered_ports(order):
+        yield Gap("InfiniBand port states", "the site file lists no infiniband_ports")
+    for name in ordered_ports(order):
+        port, part = present.get(name), Part("link", name)
+        if port is None or port.state != "ACTIVE":
+            yield finding("ib.down", part, f"{port.state if port else 'absent'}; expected ACTIVE")
+        elif order and order.infiniband_gbps and port.rate_gbps and port.rate_gbps < order.infiniband_gbps:
+            yield finding("ib.slow", part, f"{port.rate_gbps:g} Gb/s; ordered {order.infiniband_gbps:g} Gb/s")

@@ -1,0 +1,26 @@
+"""What a node is judged against."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from pantheon_accept.model.evidence import Gpu
+from pantheon_accept.model.findings import Finding, Gap
+from pantheon_accept.site.catalogue import Model
+from pantheon_accept.site.file import NodeType
+
+Outcome = Finding | Gap
+Outcomes = Iterator[Outcome]
+
+
+class Terms(Struct, frozen=True):
+    order: NodeType | None
+    models: Mapping[str, Model]
+    overrides: Mapping[str, str] = {}
+
+    def model_of(self, gpu: Gpu) -> Model | None:
+        return self.models.get(gpu.name or "")
+
+
+def gap(gpu: Gpu, what: str, why: str = "not reported") -> Gap:
+    return Gap(what, why, () if gpu.index is None else (gpu.index,))

@@ -1,0 +1,44 @@
+"""Heat and throttling. Power capping under load is normal and has no rule."""
+
+from pantheon_accept.model import evidence
+from pantheon_accept.model.evidence import Gpu
+from pantheon_accept.model.findings import finding
+from pantheon_accept.model.parts import HOST
+from pantheon_accept.verdict.terms import Outcomes, Terms, gap
+
+USUAL_SLOWDOWN_C = 90
+MEMORY_LIMIT_C = 95
+
+
+def temperatures(gpu: Gpu, terms: Terms) -> Outcomes:
+    now, model = gpu.readings, terms.model_of(gpu)
+    limit = gpu.slowdown_c or (model and model.slowdown_c) or USUAL_SLOWDOWN_C
+    # T.Limit is headroom, with a limit of its own. It is never compared with a temperature.
+    least_headroom = gpu.slowdown_headroom_c or 0
+    if now.headroom_c is not None and now.headroom_c <= least_headroom:
+        seen = f"{now.temperature_c} C with {now.headroom_c} C of headroom; it slows down at {least_headroom}"
+        yield finding("thermal.core", gpu.part, seen)
+    elif now.temperature_c is None:
+        yield gap(gpu, "temperature")
+    elif now.temperature_c >= limit:
+        yield finding("thermal.core", gpu.part, f"{now.temperature_c} C, limit {limit} C")
+    if now.memory_temperature_c is None:
+        yield gap(gpu, "memory temperature")
+    elif now.memory_temperature_c >= MEMORY_LIMIT_C:
+        yield finding("thermal.memory", gpu.part, f"{now.memory_temperature_c} C, limit {MEMORY_LIMIT_C} C")
+
+
+def clock_events(gpu: Gpu, terms: Terms) -> Outcomes:
+    events = gpu.readings.clock_events
+    if events is None:
+        yield gap(gpu, "throttling")
+        return
+    clock = f"SM clock {gpu.readings.sm_clock_mhz} MHz at {gpu.readings.temperature_c} C"
+    if events & evidence.POWER_BRAKE:  # a signal from the chassis, so the card is not to blame
+        yield finding("power.brake", HOST, f"{gpu.part}: {clock}")
+    if events & evidence.HARDWARE_THERMAL:
+        yield finding("thermal.hardware", gpu.part, clock)
+    elif events & evidence.SOFTWARE_THERMAL:
+        yield finding("thermal.software", gpu.part, clock)
+    if events & evidence.HARDWARE_SLOWDOWN and not events & (evidence.POWER_BRAKE | evidence.HARDWARE_THERMAL):
+        yield finding("clock.slowdown", gpu.part, clock)

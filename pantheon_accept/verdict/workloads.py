@@ -1,0 +1,128 @@
+"""Results of workloads: the data, the rate, and what the card did meanwhile."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec import structs
+
+from pantheon_accept.model.codes import NONE
+from pantheon_accept.model.evidence import Gpu
+from pantheon_accept.model.findings import Finding, finding
+from pantheon_accept.model.parts import HOST
+from pantheon_accept.model.results import CounterStatus, Limit, PassMark, Result
+from pantheon_accept.model.verdicts import Verdict, worst
+from pantheon_accept.verdict.gpu import READING_RULES
+from pantheon_accept.verdict.terms import Outcomes, Terms, gap
+from pantheon_accept.verdict.wrong_data import describe_memory_errors, describe_product_errors
+
+GROSS_FLOOR = 0.4
+FEWEST_PEERS = 3
+# cudaError_t: initialisation error, fabric not ready, driver mismatch, unknown. No job could start either.
+_CUDA_UNUSABLE = (3, 802, 803, 999)
+
+
+def peak_rate(result: Result, limit: Limit | None, gpu: Gpu, terms: Terms) -> float | None:
+    """The datasheet figure, where it bounds this result. Our own GEMM kernel does not aim for it."""
+    model = terms.model_of(gpu)
+    if model is None or limit is None or result.backend == "cpu" or result.engine == "own":
+        return None
+    return model.memory_gbps if limit == "memory" else model.bf16_tflops
+
+
+def pass_mark(result: Result, limit: Limit | None, gpu: Gpu, terms: Terms) -> PassMark | None:
+    site_mark = terms.order.pass_marks.get(result.workload) if terms.order else None
+    fell_back = limit == "bf16" and result.engine == "own"
+    if site_mark and not fell_back:
+        return PassMark(site_mark, "the site file")
+    peak = peak_rate(result, limit, gpu, terms)
+    if peak is None:
+        return None
+    source = f"{GROSS_FLOOR:.0%} of the datasheet"
+    if gpu.power_limit_w and gpu.default_power_limit_w and gpu.power_limit_w < gpu.default_power_limit_w:
+        peak *= gpu.power_limit_w / gpu.default_power_limit_w
+        source += f", scaled to the {gpu.power_limit_w:.0f} W limit"
+    return PassMark(round(peak * GROSS_FLOOR, 1), source)
+
+
+def is_slow(result: Result) -> bool:
+    measured = result.status in ("passed", "failed") and not result.errors
+    return measured and result.pass_mark is not None and (result.rate or 0) < result.pass_mark.value
+
+
+def counter_status(before: Gpu, after: Gpu | None, events: Sequence[Finding]) -> CounterStatus:
+    verdict = worst(found.verdict for found in events if found.part.key == before.part.key)
+    if verdict is not Verdict.HEALTHY:
+        return "ERROR" if verdict is Verdict.FAULT else "WARNING"
+    readable = after is not None and all("ecc_uncorrectable" in gpu.counters for gpu in (before, after))
+    return "CLEAN" if readable else "UNAVAILABLE"
+
+
+def judge_result(result: Result, limit: Limit | None, gpu: Gpu, terms: Terms) -> Outcomes:
+    name, part = result.workload, result.part
+    if result.errors:
+        yield _wrong_data(result)
+    elif result.status == "skipped":
+        yield finding("workload.skipped", part, result.reason or "")
+    elif result.backend == "cuda" and result.failure_code in _CUDA_UNUSABLE:
+        yield finding("cuda.unusable", HOST, f"{part}: {result.reason}")
+    elif result.status == "incomplete":
+        yield finding("workload.incomplete", part, f"{name}: {result.reason}")
+    else:
+        yield from _judge_rate(result, limit, gpu, terms)
+    if result.readings:
+        for rule in READING_RULES:
+            for outcome in rule(structs.replace(gpu, readings=result.readings), terms):
+                if isinstance(outcome, Finding):
+                    yield structs.replace(outcome, evidence=f"{outcome.evidence} (during {name})")
+    elif result.status == "passed" and part != HOST:
+        yield gap(gpu, "telemetry under load", "no sample arrived")
+
+
+def _wrong_data(result: Result) -> Finding:
+    seen = f"{result.workload}: {result.errors} wrong {'value' if result.errors == 1 else 'values'}"
+    if result.first_errors:
+        describe = describe_product_errors if result.engine else describe_memory_errors
+        first = result.first_errors[0]
+        seen += f"; {describe(result.first_errors)}. First at offset {first.address:#x}"
+        seen += f": expected {first.expected:#x}, got {first.actual:#x}"
+    if result.injected and result.backend != "cpu":
+        return finding("data.wrong", result.part, seen, action=NONE, step="Nothing: this error was injected.")
+    return finding("data.wrong", result.part, seen)
+
+
+def _judge_rate(result: Result, limit: Limit | None, gpu: Gpu, terms: Terms) -> Outcomes:
+    name, mark = result.workload, result.pass_mark
+    if mark and result.slow_first_rate is not None:
+        seen = f"{name}: {result.slow_first_rate:.4g}, then {result.rate:.4g} {result.unit}"
+        seen += f"; pass mark {mark.value:g} from {mark.source}"
+        yield finding("rate.low" if is_slow(result) else "rate.unsteady", result.part, seen)
+    elif mark is None and terms.order and name in terms.order.pass_marks:
+        yield finding("rate.unjudged", HOST, f"{name} ran on our own kernel, which is slower than the library")
+    elif mark is None and limit:
+        if result.backend == "cpu":
+            yield gap(gpu, "rates", "the CPU back end says nothing about speed")
+        elif result.engine == "own":
+            yield gap(gpu, f"rate of {name}", "no BLAS library could be loaded; its log says why")
+        else:
+            yield gap(gpu, "rates", "the model is not in the catalogue, and the site sets no pass mark")
+
+
+def judge_peers(results: Sequence[Result], gpus: Sequence[Gpu]) -> Iterator[Finding]:
+    """Cards of one model, given the same data and library, must compute the same bits."""
+    models = {gpu.uuid: gpu.name for gpu in gpus}
+    groups = defaultdict(list)
+    for result in results:
+        if result.signature and result.status == "passed":
+            groups[result.workload, result.engine, models.get(result.part.id)].append(result)
+    for peers in groups.values():
+        usual, count = Counter(result.signature for result in peers).most_common(1)[0]
+        if count == len(peers):
+            continue
+        outvoted = len(peers) >= FEWEST_PEERS and count > len(peers) / 2
+        for result in peers:
+            seen = f"{result.workload}: signature {result.signature}; {count} of {len(peers)} cards gave {usual}"
+            if not outvoted:
+                step = "No majority says which card is wrong. Run gemm_exact on each, and compare with another node."
+                yield finding("data.disagrees", result.part, seen, Verdict.WATCH, step=step)
+            elif result.signature != usual:
+                yield finding("data.disagrees", result.part, seen)
