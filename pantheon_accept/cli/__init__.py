@@ -1,0 +1,65 @@
+"""The command line. Each command is a module with `configure` and `execute`, imported only when it runs."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from pantheon_accept import __version__
+from pantheon_accept.model.errors import InputError
+
+COULD_NOT_TELL = 3
+COMMANDS = {
+    "demo": "run a whole acceptance on a simulated cluster",
+    "init": "write a site file from what this node has",
+    "check": "check this node without loading it",
+    "run": "run workloads or suites on this node",
+    "build": "compile the workloads ahead of time",
+    "accept": "test nodes through ReFrame and write the report",
+    "report": "render a campaign's report again",
+    "judge": "judge saved output from any machine",
+}
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pantheon-accept",
+        description="Accept new GPU clusters and keep them healthy.",
+        epilog="Exit status: 0 HEALTHY, 1 WATCH, 2 FAULT, 3 INCOMPLETE or any error.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name in words[:1]:
+            module = import_module(f"{__name__}.{name}")
+            module.configure(command)
+            command.set_defaults(execute=module.execute)
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Python and argparse would exit 1 and 2 on errors, which here mean WATCH and FAULT."""
+    words = sys.argv[1:] if words is None else words
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # nohup
+            signal.signal(number, signal.default_int_handler)
+    try:
+        arguments = _parser(words).parse_args(words)
+        return int(arguments.execute(arguments))
+    except SystemExit as request:
+        return COULD_NOT_TELL if request.code else 0
+    except KeyboardInterrupt:
+        message = "interrupted"
+    except InputError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except Exception as error:
+        if os.environ.get("PANTHEON_ACCEPT_DEBUG"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        message = f"internal error: {error!r}; PANTHEON_ACCEPT_DEBUG=1 shows where"
+    print(f"pantheon-accept: {message}", file=sys.stderr)
+    return COULD_NOT_TELL

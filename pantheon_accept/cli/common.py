@@ -1,0 +1,51 @@
+"""Options and output that several commands share."""
+
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from typing import get_args
+
+from pantheon_accept.model.records import CampaignReport, NodeReport, encode
+from pantheon_accept.model.results import Backend
+from pantheon_accept.report.terminal import campaign_text, node_text
+from pantheon_accept.site.file import Skippable
+
+RESULTS = "pantheon-accept-results"
+
+
+def add_site(parser: ArgumentParser) -> None:
+    default = "$PANTHEON_ACCEPT_SITE, then /etc/pantheon-accept/site.toml"
+    parser.add_argument("--site", metavar="FILE", help=f"the site file (default: {default})")
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document and nothing else")
+
+
+def add_skip(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--skip", action="append", default=[], choices=get_args(Skippable), help="go without this check, and say so"
+    )
+
+
+def add_backend(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend", type=str.lower, choices=get_args(Backend), help="default: the cards' own; cpu is a simulation"
+    )
+
+
+def show(report: NodeReport | CampaignReport, as_json: bool, after: Sequence[str] = ()) -> int:
+    """Prints the report and returns its exit status, which holds even if the reader has gone."""
+    if as_json:
+        output = encode(report)
+    else:
+        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        text = node_text(report, colour) if isinstance(report, NodeReport) else campaign_text(report, colour)
+        output = "\n".join([text, *([""] if after else []), *after, ""]).encode(errors="replace")
+    try:
+        with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+            stdout.write(output)
+    except BrokenPipeError:
+        pass
+    return report.verdict.exit_code

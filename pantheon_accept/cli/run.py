@@ -1,0 +1,74 @@
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from pantheon_accept.cli import common
+from pantheon_accept.model.errors import InputError
+from pantheon_accept.node.request import Request
+from pantheon_accept.node.run import Run
+from pantheon_accept.node.run_directory import fault_map
+from pantheon_accept.report.progress import progress_bar
+from pantheon_accept.site.durations import parse_duration
+from pantheon_accept.site.file import load_site
+from pantheon_accept.system.files import write_atomically
+from pantheon_accept.workloads.presets import INJECTIONS, PRESETS, SUITES, plan_steps, planned_seconds
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("names", nargs="*", metavar="NAME", help="workloads or suites")
+    parser.add_argument("--list", action="store_true", help="show the workloads and suites")
+    parser.add_argument("--duration", help="of each workload: 30, 10m, 2h (default: 30 s; one pass for gate)")
+    parser.add_argument("--mem", metavar="PCT", help="share of the free memory to test (default: 99; all for gate)")
+    parser.add_argument("--gpu", action="append", help="nvidia-smi's numbers, ranges or UUIDs, or all")
+    common.add_backend(parser)
+    parser.add_argument("--inject", type=str.lower, choices=INJECTIONS, help="plant a fault, to see the alarm ring")
+    parser.add_argument("--seed", type=int, help="repeat an earlier run's data; its logs give the seed")
+    parser.add_argument("--fault-map", metavar="FILE", type=Path, help="write the wrong values here as CSV")
+    parser.add_argument("--out", metavar="DIR", type=Path, default=common.RESULTS, help="default: %(default)s")
+    common.add_skip(parser)
+    common.add_site(parser)
+    common.add_json(parser)
+
+
+def execute(arguments: Namespace) -> int:
+    if arguments.list:
+        print(_listing())
+        return 0
+    seconds = None if arguments.duration is None else parse_duration(arguments.duration)
+    steps = plan_steps(arguments.names, seconds, None if arguments.mem is None else _percent(arguments.mem))
+    if arguments.fault_map and (arguments.fault_map.is_dir() or not arguments.fault_map.parent.is_dir()):
+        raise InputError(f"--fault-map {arguments.fault_map} is not a file in an existing directory")
+    request = Request(
+        steps=steps,
+        out=arguments.out,
+        gpus=None if arguments.gpu is None else ",".join(arguments.gpu),
+        backend=arguments.backend,
+        inject=arguments.inject,
+        seed=arguments.seed,
+        skip=arguments.skip,
+    )
+    with progress_bar(planned_seconds(steps)) as show_progress:
+        show_progress("checking the node and building")
+        run = Run(load_site(arguments.site), request)
+        report = run.execute(show_progress)
+    if arguments.fault_map:
+        write_atomically(arguments.fault_map, fault_map(run.record.results))
+    return common.show(report, arguments.json, [f"Record and logs: {run.record.directory}"])
+
+
+def _percent(text: str) -> float:
+    try:
+        if 0 < (percent := float(text.removesuffix("%"))) <= 100:
+            return percent
+    except ValueError:
+        pass
+    raise InputError(f"--mem {text} is not a percentage above 0 and up to 100")
+
+
+def _listing() -> str:
+    workloads = [f"  {preset.name:20}{preset.family:8}{preset.description}" for preset in PRESETS.values()]
+    members = {
+        name: ", ".join(preset.name for step in steps for preset in step.presets) for name, steps in SUITES.items()
+    }
+    return "\n".join(
+        ["Workloads:", *workloads, "", "Suites:", *(f"  {name:20}{text}" for name, text in members.items())]
+    )

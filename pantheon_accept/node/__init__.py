@@ -1,0 +1,1 @@
+"""Checks and runs on this node, and what is remembered between them."""

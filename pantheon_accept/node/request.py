@@ -1,0 +1,51 @@
+"""What a run is asked to do, and what can be refused before it starts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from pantheon_accept.model.errors import InputError
+from pantheon_accept.model.evidence import Gpu
+from pantheon_accept.model.results import Backend
+from pantheon_accept.site.file import Site, Skippable
+from pantheon_accept.workloads.presets import MEMORY_FAULTS, PRESETS, Step
+
+
+class Request(Struct, kw_only=True):
+    steps: list[Step]
+    out: Path
+    gpus: str | None = None
+    backend: Backend | None = None
+    inject: str | None = None
+    seed: int | None = None
+    skip: Sequence[Skippable] = ()
+
+    def __post_init__(self) -> None:
+        if self.seed is not None and not 0 <= self.seed < 1 << 64:
+            raise InputError("--seed takes a whole number from 0 to 2^64 - 1")
+        if self.inject not in MEMORY_FAULTS:
+            return
+        if self.backend != "cpu":
+            raise InputError(f"--inject {self.inject} needs --backend cpu; on a GPU, use --inject bitflip")
+        if not any(preset.takes(self.inject) for step in self.steps for preset in step.presets):
+            raise InputError(f"--inject {self.inject} needs a memory workload, such as march_test")
+
+    @property
+    def whole_node(self) -> bool:
+        return (self.gpus or "").strip().lower() == "all"
+
+
+def backend_for(gpus: Sequence[Gpu]) -> Backend:
+    """Never the CPU: that has to be asked for."""
+    return "hip" if gpus and all(gpu.vendor == "amd" for gpu in gpus) else "cuda"
+
+
+def check_pass_marks(site: Site) -> None:
+    """A misspelt name would otherwise be a mark that nothing is held to."""
+    for kind in site.node_types:
+        for name in kind.pass_marks:
+            if name not in PRESETS or PRESETS[name].family == "idle":
+                raise InputError(
+                    f"node type {kind.name} has a pass mark for {name!r}, which is no workload with a rate"
+                )

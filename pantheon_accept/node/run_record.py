@@ -1,0 +1,75 @@
+"""The record of a run, judged and written again whenever it grows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from pantheon_accept.model.evidence import Evidence, Gpu
+from pantheon_accept.model.findings import finding
+from pantheon_accept.model.parts import HOST
+from pantheon_accept.model.records import NodeReport, encode
+from pantheon_accept.model.results import Result
+from pantheon_accept.node.check import Checker
+from pantheon_accept.node.run_directory import FAULT_MAP, RECORD, fault_map
+from pantheon_accept.system.files import write_atomically
+from pantheon_accept.verdict import workloads as rules
+from pantheon_accept.verdict.growth import growth
+from pantheon_accept.verdict.node import baselines_of, judge_events
+from pantheon_accept.verdict.terms import Outcome
+from pantheon_accept.workloads.presets import PRESETS
+
+ERRORS_IN_RECORD = 16  # the fault map has the rest
+
+
+class RunRecord:
+    def __init__(self, checker: Checker, directory: Path, evidence: Evidence, simulated: bool) -> None:
+        self.directory = directory
+        self.evidence = evidence  # the latest look
+        # A fault seen at any point stands, even if a later look no longer shows it.
+        self.outcomes: list[Outcome] = []
+        self.results: list[Result] = []
+        self.unfinished: str | None = None
+        self._checker, self._at_start, self._simulated = checker, evidence, simulated
+
+    def add(self, result: Result) -> None:
+        gpu, limit = self._gpu_of(result), PRESETS[result.workload].limit
+        result.pass_mark = rules.pass_mark(result, limit, gpu, self._checker.terms)
+        if result.rate and (peak := rules.peak_rate(result, limit, gpu, self._checker.terms)):
+            result.share_of_peak = round(result.rate / peak, 4)
+        self.results.append(result)
+        if result.errors:
+            write_atomically(self.directory / FAULT_MAP, fault_map(self.results))
+            self.save()
+
+    def add_counters(self, results: Sequence[Result], after: Evidence) -> None:
+        """What the cards counted and logged between the latest look and `after`."""
+        events = judge_events(after, self._checker.terms, baselines_of(self.evidence))
+        for result in results:
+            was, now = self.evidence.gpu(result.part), after.gpu(result.part)
+            if was:
+                result.counters = rules.counter_status(was, now, events)
+                result.counter_growth = growth(was.counters, now.counters if now else {})
+            if result.counters == "ERROR":
+                result.status = "failed"
+        self.evidence = after
+
+    def save(self) -> NodeReport:
+        order = list(dict.fromkeys(result.workload for result in self.results))
+        results = sorted(self.results, key=lambda result: (order.index(result.workload), result.part.key))
+        outcomes = list(self.outcomes)
+        for result in results:
+            limit = PRESETS[result.workload].limit
+            outcomes += rules.judge_result(result, limit, self._gpu_of(result), self._checker.terms)
+        if self.unfinished:
+            outcomes.append(finding("run.unfinished", HOST, self.unfinished))
+        simulated = self._simulated or any(result.simulated for result in results)
+        report = self._checker.report(self.evidence, outcomes, simulated)
+        report.results = [
+            structs.replace(result, first_errors=result.first_errors[:ERRORS_IN_RECORD]) for result in results
+        ]
+        write_atomically(self.directory / RECORD, encode(report))
+        return report
+
+    def _gpu_of(self, result: Result) -> Gpu:
+        return self._at_start.gpu(result.part) or Gpu()

@@ -1,0 +1,90 @@
+"""Saved output from any machine, through the same rules as a live check. All of it is taken as new."""
+
+import os
+from pathlib import Path
+
+from pantheon_accept.model.errors import InputError
+from pantheon_accept.model.evidence import DriverReport, Gpu
+from pantheon_accept.model.findings import Gap, finding
+from pantheon_accept.model.parts import HOST
+from pantheon_accept.model.records import NodeReport
+from pantheon_accept.model.verdicts import Verdict
+from pantheon_accept.probes.saved_log import read_saved_log
+from pantheon_accept.probes.saved_smi import SavedSmi, read_saved_smi
+from pantheon_accept.site.catalogue import catalogue
+from pantheon_accept.site.file import NodeType, Site
+from pantheon_accept.verdict.conclude import conclude, findings_in
+from pantheon_accept.verdict.gpu import judge_driver, judge_gpu, same_model
+from pantheon_accept.verdict.growth import ecc_growth, since_driver_load
+from pantheon_accept.verdict.inventory import gpu_count
+from pantheon_accept.verdict.log import judge_log
+from pantheon_accept.verdict.terms import Outcome, Outcomes, Terms
+
+File = str | os.PathLike[str]
+
+
+def judge(
+    site: Site, *, kernel_log: File | None = None, nvidia_smi: File | None = None, node: str | None = None
+) -> NodeReport:
+    """The verdict covers the files given. `node` picks the order to compare with."""
+    if kernel_log is None and nvidia_smi is None:
+        raise InputError("give a file to judge: --kernel-log or --nvidia-smi")
+    saved = SavedSmi() if nvidia_smi is None else read_saved_smi(Path(nvidia_smi))
+    gpus = list({gpu.part.key: gpu for snapshot in saved.snapshots for gpu in snapshot.gpus}.values())
+    terms = Terms(_order(site, node, gpus), catalogue(), site.overrides)
+
+    outcomes: list[Outcome] = []
+    if nvidia_smi is None:
+        outcomes.append(Gap("the GPUs' present state", "no nvidia-smi output was given"))
+    else:
+        outcomes += _judge_smi(nvidia_smi, saved, terms)
+    if kernel_log is None:
+        outcomes.append(Gap("kernel log", "none was given"))
+    else:
+        log = read_saved_log(Path(kernel_log))
+        outcomes += judge_log(log, gpus)
+        if log.error:
+            outcomes.append(finding("file.unusable", HOST, f"{kernel_log}: {log.error}"))
+
+    report = conclude(node, outcomes, terms)
+    report.gpus = gpus
+    report.driver = next((snapshot.version for snapshot in saved.snapshots if snapshot.version), None)
+    return report
+
+
+def _order(site: Site, node: str | None, gpus: list[Gpu]) -> NodeType | None:
+    """Without a node's name, the one node type that these GPUs could be."""
+    if node is not None:
+        if site.node_types and site.order_for(node) is None:
+            raise InputError(f"the site file does not list node {node!r}")
+        return site.order_for(node)
+    names = [gpu.name for gpu in gpus if gpu.name]
+    fitting = [
+        kind
+        for kind in site.node_types
+        if kind.gpus and any(same_model(name, kind.gpu_model or name) for name in names)
+    ]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _judge_smi(path: File, saved: SavedSmi, terms: Terms) -> Outcomes:
+    outcomes = [outcome for snapshot in saved.snapshots for outcome in _judge_snapshot(snapshot, terms)]
+    yield from outcomes
+    if saved.error:
+        yield finding("file.unusable", HOST, f"{path}: {saved.error}")
+    elif saved.partial and all(found.verdict is Verdict.HEALTHY for found in findings_in(outcomes)):
+        # An excerpt can show what is wrong, but not that nothing is.
+        yield finding("file.unusable", HOST, f"{path}: {saved.partial}")
+    elif saved.partial:
+        yield Gap("the rest of the node", saved.partial)
+
+
+def _judge_snapshot(snapshot: DriverReport, terms: Terms) -> Outcomes:
+    yield from judge_driver(snapshot)
+    if snapshot.attached is not None:
+        yield from gpu_count(snapshot.attached, terms.order)
+    for gpu in snapshot.gpus:
+        yield from judge_gpu(gpu, terms)
+        yield from ecc_growth(gpu, since_driver_load(gpu), "since the driver was loaded")
+    if snapshot.gpus:
+        yield Gap("link error rates and past throttling", "one reading shows no growth")

@@ -1,0 +1,41 @@
+"""What this node has, as a node type for a new site file."""
+
+import re
+import statistics
+from collections.abc import Iterable
+from typing import Any
+
+from pantheon_accept.model.errors import InputError
+from pantheon_accept.node.check import Checker
+from pantheon_accept.site.file import NodeType, Site
+from pantheon_accept.verdict.inventory import with_silent_gpus_named
+from pantheon_accept.verdict.links import uses_pcie
+
+
+def _best(values: Iterable[Any]) -> Any:
+    """So that one degraded card does not become the standard."""
+    return max((value for value in values if value is not None), default=None)
+
+
+def survey(site: Site) -> NodeType:
+    checker = Checker(site)
+    evidence = checker.collect().finish()
+    if evidence.driver.failure and any(card.vendor == "nvidia" for card in evidence.bus or []):
+        raise InputError(f"this node has NVIDIA GPUs, but they cannot be read: {evidence.driver.failure_text}")
+    gpus = with_silent_gpus_named(evidence, []).gpus
+    on_pcie = [gpu for gpu in gpus if uses_pcie(gpu, checker.terms)]
+    model = statistics.mode([gpu.name for gpu in gpus if gpu.name] or [None])
+    ports = [port for port in evidence.ports if port.infiniband and port.state == "ACTIVE"]
+    return NodeType(
+        name=re.sub(r"\W+", "-", model.lower()) if model else "no-gpu",
+        nodes=checker.node,
+        gpus=max(len(gpus), len(evidence.bus or [])),
+        gpu_model=model,
+        pcie_width=_best(gpu.readings.pcie_width for gpu in on_pcie),
+        pcie_generation=_best(gpu.max_pcie_generation for gpu in on_pcie),
+        nvlinks=_best(sum(gpu.nvlinks) for gpu in gpus if gpu.nvlinks is not None),
+        cpus=evidence.host.cpus,
+        memory_gib=evidence.host.memory_gib,
+        infiniband_ports=[port.name for port in ports],
+        infiniband_gbps=min((port.rate_gbps for port in ports if port.rate_gbps), default=None),
+    )

@@ -1,0 +1,77 @@
+"""Readings of the cards while a step runs."""
+
+import csv
+import io
+import statistics
+import time
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from itertools import pairwise
+from operator import or_
+
+from msgspec import structs
+
+from pantheon_accept.model.evidence import Readings
+from pantheon_accept.probes import nvml
+
+SHORTEST_INTERVAL_SECONDS = 0.1
+MOST_SAMPLES = 1000
+FEWEST_LOADED_SAMPLES = 2
+
+
+class Telemetry:
+    def __init__(self, library: str, uuids: Sequence[str], seconds: float) -> None:
+        self._series: dict[str, list[tuple[float, Readings]]] = {uuid: [] for uuid in uuids}
+        self._started = time.monotonic()
+        self.child = nvml.watch(library, max(seconds / MOST_SAMPLES, SHORTEST_INTERVAL_SECONDS), uuids)
+
+    def wait_for_first_sample(self, seconds: float) -> None:
+        """Or a short workload could be over before the sampler has started."""
+        next(iter(self.child.lines_within(seconds)), None)
+
+    def pump(self) -> None:
+        for line in self.child.read_lines():
+            for uuid, readings in nvml.parse_sample(line).items():
+                if uuid in self._series:
+                    self._series[uuid].append((time.monotonic(), readings))
+
+    def since(self, uuid: str | None, start: float) -> list[Readings]:
+        return [readings for moment, readings in self._series.get(uuid or "", []) if moment > start]
+
+    def as_csv(self) -> bytes:
+        text = io.StringIO()
+        table = csv.writer(text)
+        table.writerow(("seconds", "gpu", *Readings.__struct_fields__))
+        for uuid, samples in self._series.items():
+            table.writerows((f"{at - self._started:.2f}", uuid, *structs.astuple(sample)) for at, sample in samples)
+        return text.getvalue().encode()
+
+
+def summarise(samples: Sequence[Readings]) -> Readings | None:
+    """The worst heat, the throttling that lasted, and the usual power, clock and link while loaded."""
+    if not samples:
+        return None
+    loaded = [sample for sample in samples if sample.loaded]
+    was_loaded = len(loaded) >= max(FEWEST_LOADED_SAMPLES, len(samples) / 4)
+    window = loaded if was_loaded else samples
+
+    def usual(values: Iterable[int | None]) -> int | None:
+        return statistics.median_high(known) if (known := _known(values)) else None
+
+    events = _known(sample.clock_events for sample in samples)
+    watts = [sample.power_w for sample in window if sample.power_w is not None]
+    return Readings(
+        temperature_c=max(_known(sample.temperature_c for sample in samples), default=None),
+        memory_temperature_c=max(_known(sample.memory_temperature_c for sample in samples), default=None),
+        headroom_c=min(_known(sample.headroom_c for sample in samples), default=None),
+        power_w=round(statistics.fmean(watts), 1) if watts else None,
+        sm_clock_mhz=usual(sample.sm_clock_mhz for sample in window),
+        utilization=usual(sample.utilization for sample in window) if len(window) >= FEWEST_LOADED_SAMPLES else None,
+        clock_events=reduce(or_, (first & second for first, second in pairwise(events)), 0) if events else None,
+        pcie_generation=usual(sample.pcie_generation for sample in window),
+        pcie_width=usual(sample.pcie_width for sample in window),
+    )
+
+
+def _known(values: Iterable[int | None]) -> list[int]:
+    return [value for value in values if value is not None]

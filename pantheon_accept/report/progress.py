@@ -1,0 +1,28 @@
+"""A progress bar on standard error, if that is a terminal."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def progress_bar(planned_seconds: float) -> Iterator[Callable[[str], None]]:
+    """Yields a function to call often, with what is going on. Workloads run by the clock, so the bar does too."""
+    if not sys.stderr.isatty():
+        yield lambda description: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+    started = time.monotonic()
+    # No refresh thread: we fork while the bar is up.
+    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("starting", total=1)
+
+        def show(description: str) -> None:
+            share = (time.monotonic() - started) / max(planned_seconds, 1)
+            bar.update(task, description=description, completed=min(share, 0.98), refresh=True)
+
+        yield show

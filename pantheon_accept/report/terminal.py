@@ -1,0 +1,122 @@
+"""Reports as text. Tables are padded here because importing rich would add half to the time of a check."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pantheon_accept.model.findings import Finding, printable
+from pantheon_accept.model.records import CampaignReport, NodeReport
+from pantheon_accept.model.results import Result
+from pantheon_accept.model.verdicts import USUAL_STEPS, Action
+from pantheon_accept.report import words
+from pantheon_accept.site.hosts import fold_hosts
+
+_COLOURS = {"HEALTHY": 32, "WATCH": 33, "FAULT": 31, "INCOMPLETE": 35, "SIMULATED": 36}
+MOST_CAMPAIGN_FINDINGS = 20
+
+
+def node_text(report: NodeReport, colour: bool = False) -> str:
+    """The first line stands alone, for monitors that show only that."""
+    name = " ".join(filter(None, (report.verdict.value, report.node, "(simulated)" if report.simulated else None)))
+    blocks = [
+        [f"{name}: {words.headline(report)}"],
+        [words.SIMULATED] if report.simulated else [],
+        _gpu_table(report),
+        _result_table(report.results),
+        *(list(_finding(found)) for found in report.findings),
+        ["Not checked:", *(f"  {gap}" for gap in report.not_checked)] if report.not_checked else [],
+    ]
+    return _joined(blocks, colour)
+
+
+def campaign_text(report: CampaignReport, colour: bool = False) -> str:
+    by_verdict = defaultdict(list)
+    for node in sorted(report.nodes, key=lambda node: -node.verdict.severity):
+        by_verdict[node.verdict].append(node.node or "")
+    left_out = len(report.findings) - MOST_CAMPAIGN_FINDINGS
+    blocks = [
+        [f"{report.verdict.value}: {words.decision(report)}"],
+        [words.SIMULATED] if report.simulated else [],
+        _table(
+            [
+                (verdict.value, words.count(len(names), "node"), fold_hosts(names))
+                for verdict, names in by_verdict.items()
+            ]
+        ),
+        *(list(_finding(found)) for found in report.findings[:MOST_CAMPAIGN_FINDINGS]),
+        [f"The report has {words.count(left_out, 'more finding')}."] if left_out > 0 else [],
+    ]
+    return _joined(blocks, colour)
+
+
+def _joined(blocks: Sequence[Sequence[str]], colour: bool) -> str:
+    text = "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+    if colour:
+        return re.sub(rf"\b({'|'.join(_COLOURS)})\b", lambda word: f"\x1b[1;{_COLOURS[word[0]]}m{word[0]}\x1b[0m", text)
+    return text
+
+
+def _finding(found: Finding) -> Iterator[str]:
+    yield f"{words.label(found)}  {' '.join(filter(None, (found.node, str(found.part))))}: {found.title} [{found.code}]"
+    yield f"    {found.evidence}"
+    if found.next_step != USUAL_STEPS[Action.NONE]:
+        yield f"    Next: {found.next_step}"
+
+
+def _table(rows: Sequence[Sequence[object]]) -> list[str]:
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _gpu_table(report: NodeReport) -> list[str]:
+    rows = [
+        (
+            gpu.index,
+            words.gpu_verdict(report, gpu).value,
+            gpu.name,
+            gpu.pci,
+            gpu.serial,
+            words.figure(gpu.readings.temperature_c, "C"),
+            words.figure(gpu.readings.power_w, "W"),
+            words.pcie(gpu),
+            words.nvlinks(gpu),
+            words.ecc(gpu),
+        )
+        for gpu in report.gpus
+    ]
+    heading = ("GPU", "Verdict", "Model", "PCI", "Serial", "Temp", "Power", "PCIe", "NVLinks", "ECC corr/uncorr")
+    return _table([heading, *rows]) if rows else []
+
+
+def _result_table(results: Sequence[Result]) -> list[str]:
+    rows = [
+        (
+            result.workload,
+            result.part.index,
+            words.outcome(result),
+            words.figure(result.rate, result.unit),
+            words.figure(result.pass_mark.value if result.pass_mark else None),
+            None if result.verified is None else f"{result.verified:.0%}",
+            result.counters,
+            words.figure(result.readings.temperature_c if result.readings else None, "C"),
+            words.figure(result.readings.power_w if result.readings else None, "W"),
+            words.figure(result.rate_per_watt),
+            ", ".join(result.throttle_reasons) or None,
+        )
+        for result in results
+    ]
+    heading = (
+        "Workload",
+        "GPU",
+        "Result",
+        "Rate",
+        "Mark",
+        "Verified",
+        "Counters",
+        "Peak",
+        "Power",
+        "Per W",
+        "Throttle",
+    )
+    return _table([heading, *rows]) if rows else []

@@ -1,0 +1,69 @@
+"""Figures and verdicts in words, the same in a terminal and on a page."""
+
+from pantheon_accept.model.evidence import Gpu
+from pantheon_accept.model.findings import Finding
+from pantheon_accept.model.records import CampaignReport, NodeReport
+from pantheon_accept.model.results import Result
+from pantheon_accept.model.verdicts import Verdict
+
+SIMULATED = "SIMULATED: this says nothing about real hardware."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def figure(value: float | None, unit: str | None = "") -> str:
+    if value is None:
+        return "-"
+    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}") + (f" {unit}" if unit else "")
+
+
+def label(found: Finding) -> str:
+    return "note" if found.verdict is Verdict.HEALTHY else found.verdict.value
+
+
+def pcie(gpu: Gpu) -> str:
+    now = gpu.readings
+    return f"Gen{now.pcie_generation or '?'} x{now.pcie_width}" if now.pcie_width else "-"
+
+
+def nvlinks(gpu: Gpu) -> str:
+    return f"{sum(gpu.nvlinks)}/{len(gpu.nvlinks)}" if gpu.nvlinks else "-"
+
+
+def ecc(gpu: Gpu) -> str:
+    counts = [gpu.counters.get(f"ecc_{kind}") for kind in ("correctable", "uncorrectable")]
+    return "-" if None in counts else "/".join(map(str, counts))
+
+
+def outcome(result: Result) -> str:
+    return count(result.errors, "wrong value") if result.errors else result.status
+
+
+def gpu_verdict(report: NodeReport, gpu: Gpu) -> Verdict:
+    """In a run, a card with no finished workload is not shown as healthy."""
+    verdict = report.verdict_of(gpu.part)
+    results = [result for result in report.results if result.part.key == gpu.part.key]
+    unfinished = any(found.code == "run.unfinished" for found in report.findings)
+    untested = unfinished or any(result.status in ("skipped", "incomplete") for result in results)
+    return Verdict.INCOMPLETE if untested and verdict is not Verdict.FAULT else verdict
+
+
+def headline(report: NodeReport) -> str:
+    """The worst finding, and how many others there are."""
+    serious = [found for found in report.findings if found.verdict is not Verdict.HEALTHY]
+    if not serious:
+        notes = f", {count(len(report.findings), 'note')}" if report.findings else ""
+        return (f"{count(len(report.gpus), 'GPU')}, " if report.gpus else "") + f"nothing wrong found{notes}"
+    first = serious[0]
+    where = "" if first.part.kind == "host" else f"{first.part}: "
+    return f"{where}{first.title}" + (f", and {len(serious) - 1} more" if len(serious) > 1 else "")
+
+
+def decision(report: CampaignReport) -> str:
+    if report.accepted:
+        return "Accepted, with remarks" if report.findings else "Accepted"
+    if report.verdict is Verdict.INCOMPLETE:
+        return "Not accepted: testing is incomplete"
+    return "Not accepted: simulated" if report.simulated and not report.findings else "Not accepted"

@@ -1,0 +1,85 @@
+"""One job for each node: a passive check and the plan's workloads on every card.
+
+This class holds no thresholds. `pantheon-accept run` judges, and ReFrame reads its record.
+"""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import reframe as rfm
+import reframe.core.builtins as builtins
+import reframe.utility.sanity as sn
+import reframe.utility.typecheck as typ
+from reframe.core.exceptions import SanityError
+
+from pantheon_accept.cluster.job import NODES_VARIABLE, PENDING_SECONDS, UNPINNED, Job, refusal
+from pantheon_accept.model.errors import InputError
+from pantheon_accept.model.records import NodeReport, read_record
+from pantheon_accept.site.file import find_site_file, load_site
+from pantheon_accept.site.hosts import expand
+
+RECORD = "node.json"
+NODES = os.environ.get(NODES_VARIABLE)
+
+
+@rfm.simple_test
+class node_acceptance(rfm.RunOnlyRegressionTest):
+    #: The node that the job is pinned to, from the host list in $PANTHEON_ACCEPT_NODES.
+    node = builtins.parameter(expand(NODES) if NODES else [None], fmt=lambda name: name or UNPINNED)
+    #: The site file. By default, the one that `pantheon-accept` would use.
+    site = builtins.variable(str, value="")
+    #: A plan of the site file, or a built-in one. The next three variables replace its values.
+    plan = builtins.variable(str, value="smoke")
+    workloads = builtins.variable(typ.List[str], value=[])
+    duration = builtins.variable(str, value="")
+    backend = builtins.variable(str, value="")
+    #: Checks to go without, such as kernel-log.
+    skipped_checks = builtins.variable(typ.List[str], value=[])
+    #: Where records and logs go. By default they are kept in ReFrame's output directory.
+    results = builtins.variable(str, value="")
+
+    # Every partition, so that one without GPUs fails. Filtering it out would pass with no cases.
+    valid_systems = ["*"]
+    valid_prog_environs = ["*"]
+    tags = {"acceptance"}
+    exclusive_access = True
+    max_pending_time = PENDING_SECONDS
+
+    @builtins.run_before("run")
+    def prepare_job(self) -> None:
+        site_file = find_site_file(self.site)
+        site = load_site(site_file)
+        self.watch_passes = site.acceptance.watch_passes
+        job = Job.of(site, self.plan, self.workloads, self.duration or None, self.backend or None, self.skipped_checks)
+        self.time_limit = job.time_limit_seconds
+        self.executable = shlex.quote(sys.executable)
+        arguments = job.arguments(site_file, Path(self.results).absolute() if self.results else Path("results"))
+        self.executable_opts = [shlex.join(["-m", "pantheon_accept", *arguments]), f"> {RECORD}"]
+        self.keep_files = [RECORD] if self.results else [RECORD, "results"]
+        if self.node:
+            self.job.pin_nodes = [self.node]
+            self.job.options += ["--no-requeue"]
+
+    @builtins.sanity_function
+    def meets_the_terms(self) -> bool:
+        try:
+            self.report = read_record(Path(self.stagedir, RECORD), NodeReport)
+        except (OSError, InputError):
+            said = Path(self.stagedir, sn.evaluate(self.stderr)).read_text(errors="replace").strip()
+            raise SanityError(f"the job left no record: {said[-500:]}") from None
+        if reason := refusal(self.report, self.node, self.watch_passes):
+            raise SanityError(reason.replace("{", "(").replace("}", ")"))
+        return True
+
+    @builtins.run_before("performance")
+    def publish_rates(self) -> None:
+        prefix = "simulated_" if self.report.simulated else ""
+        self.perf_variables = {
+            f"{prefix}{result.workload}_gpu{result.part.index or 0}": sn.make_performance_function(
+                sn.defer(result.rate), result.unit
+            )
+            for result in self.report.results
+            if result.rate is not None
+        }

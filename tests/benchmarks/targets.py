@@ -1,0 +1,150 @@
+"""Measures the project's targets on this machine and prints them as a table."""
+
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+from pantheon_accept import check, load_site
+from pantheon_accept.sim.node import MODEL, Node, build_programs, site_paths
+from pantheon_accept.workloads.build import find_or_build
+from pantheon_accept.workloads.events import Measurement, parse_event
+from pantheon_accept.workloads.presets import MEMORY_FAULTS
+from pantheon_accept.workloads.toolchain import blas_candidates
+
+COMMAND = [sys.executable, "-c", "import sys; from pantheon_accept.cli import main; sys.exit(main())"]
+TRIALS = 500
+SCRATCH = tempfile.TemporaryDirectory()
+HERE = Path(SCRATCH.name)
+
+
+class Unmeasured(Exception):
+    pass
+
+
+def seconds_of(argv, **environment):
+    started = time.perf_counter()
+    finished = subprocess.run(argv, capture_output=True, text=True, cwd=HERE, env=os.environ | environment)
+    if finished.returncode > 1:
+        raise Unmeasured(f"exit {finished.returncode}: {(finished.stdout + finished.stderr).splitlines()[:1]}")
+    return time.perf_counter() - started
+
+
+def measurements(binary, *words, **environment):
+    output = subprocess.run([binary, *words], capture_output=True, text=True, env=os.environ | environment).stdout
+    return [event for line in output.splitlines() if isinstance(event := parse_event(line), Measurement)]
+
+
+@cache
+def real_card():
+    site = HERE / "real.toml"
+    site.write_text('skip = ["kernel-log", "pci-bus"]\n[paths]\nstate = "state"\nbuilds = "builds"\n')
+    gpus = check(load_site(site)).gpus
+    if not gpus:
+        raise Unmeasured("no GPU")
+    return site, gpus[0], find_or_build("cuda", gpus[0].architecture, HERE / "builds")
+
+
+def on_card(*words):
+    _, gpu, binary = real_card()
+    results = measurements(binary, "seconds=10", *words, CUDA_VISIBLE_DEVICES=gpu.uuid)
+    if not results or results[0].errors or results[0].verified != 1:
+        raise Unmeasured("the workload did not pass")
+    return results[0], gpu.name
+
+
+def bandwidth(task, target):
+    result, card = on_card(task)
+    return f"{result.rate:,.0f} GB/s on {card}", result.rate >= target
+
+
+def gemm():
+    result, card = on_card("gemm", "unchecked=1", f"library={':'.join(blas_candidates('cuda', ''))}")
+    if result.engine == "own":
+        raise Unmeasured(f"no cuBLASLt; our own kernel gave {result.rate:.0f} TFLOPS")
+    share = result.rate / result.unchecked_rate
+    return f"{share:.1%} ({result.rate:.0f} of {result.unchecked_rate:.0f} TFLOPS) on {card}", share >= 0.9
+
+
+def whole_process(target, *arguments):
+    site, gpu, _ = real_card()
+    seconds = statistics.median(seconds_of([*COMMAND, *arguments, f"--site={site}"]) for _ in range(5))
+    return f"{seconds:.2f} s on {gpu.name}, persistence {'on' if gpu.persistence else 'off'}", seconds <= target
+
+
+def faults_found():
+    binary, found = build_programs(HERE / "builds").workloads, {}
+    for kind in MEMORY_FAULTS:
+        tasks = [word for _ in range(TRIALS) for word in ("march", f"seed={random.getrandbits(48)}")]
+        results = measurements(binary, "percent=3", "passes=8", f"inject={kind}", *tasks)
+        found[kind] = sum(result.errors > 0 for result in results)
+    text = ", ".join(f"{kind} {count}" for kind, count in found.items())
+    return f"of {TRIALS}: {text}", min(found.values()) >= 0.99 * TRIALS
+
+
+def simulated_check():
+    node = Node(HERE, "gpu017", build_programs(HERE / "builds"))
+    for number in range(5000):
+        node.log(f"IPv6: ADDRCONF(NETDEV_CHANGE): veth{number}: link becomes ready")
+    paths = "".join(f"{key} = {json.dumps(path)}\n" for key, path in site_paths(HERE).items())
+    order = f'[[node_types]]\nname = "a"\nnodes = "gpu[001-256]"\ngpus = 8\ngpu_model = "{MODEL}"\n'
+    (HERE / "sim.toml").write_text(f"{order}[paths]\n{paths}")
+    ours, baseline = [*COMMAND, "check", "--site=sim.toml"], [sys.executable, "-c", "import pynvml"]
+    pairs = [(seconds_of(ours, SLURMD_NODENAME=node.name), seconds_of(baseline)) for _ in range(41)]
+    our_time, their_time = (statistics.median(times) for times in zip(*pairs, strict=True))
+    ratio = our_time / their_time
+    return f"{ratio:.2f} times ({our_time * 1000:.0f} ms against {their_time * 1000:.0f} ms)", ratio <= 3
+
+
+def demo():
+    seconds = seconds_of([*COMMAND, "demo", "--out=demo"])
+    return f"{seconds:.0f} s, with both compiles", seconds <= 60
+
+
+ROWS = [
+    ("March test", "Pantheon: 385 GB/s", "2,300 GB/s", lambda: bandwidth("march", 2300)),
+    ("Read, every word compared", "Pantheon: 3,048 GB/s, unchecked", "3,000 GB/s", lambda: bandwidth("read", 3000)),
+    ("BF16 GEMM, every product checked", "unchecked cuBLASLt, same run", "90%", gemm),
+    (
+        "gate suite, whole process",
+        "Pantheon's epilog: about 20 s",
+        "3 s",
+        lambda: whole_process(3, "run", "gate", "--gpu=0"),
+    ),
+    (
+        "Injected faults found in 8 passes",
+        "model of Pantheon's march: 23-30% of alias and coupling",
+        "99%",
+        faults_found,
+    ),
+    ("check, 8 simulated GPUs", "", "3 times `import pynvml`", simulated_check),
+    ("check on a real card", "scanprobe: about 20 s", "1 s", lambda: whole_process(1, "check")),
+    ("demo", "", "60 s", demo),
+]
+
+
+def main(words):
+    print("| What | Peer | Target | Measured | Met |\n|---|---|---|---|---|")
+    missed = False
+    for name, peer, target, measure in ROWS:
+        if words and not any(word.lower() in name.lower() for word in words):
+            continue
+        try:
+            measured, met = measure()
+        except Unmeasured as reason:
+            measured, met = f"unmeasured: {reason}", None
+        missed |= met is False
+        print(
+            f"| {name} | {peer} | {target} | {measured} | {({True: 'yes', False: 'NO', None: ''})[met]} |", flush=True
+        )
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

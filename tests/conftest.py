@@ -1,0 +1,91 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, SAMPLES, Bench
+
+from pantheon_accept.sim.node import build_programs
+from pantheon_accept.system.files import locked
+
+try:
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    settings.load_profile("seeded")
+except ImportError:  # the GPU tests run without it
+    pass
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    excused = item.get_closest_marker("gpu") or ("samples" in item.fixturenames and not SAMPLES.is_dir())
+    if report.skipped and os.environ.get("CI") and not excused:
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch):
+    for name in ("PANTHEON_ACCEPT_SITE", "SLURMD_NODENAME", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PANTHEON_ACCEPT_DEBUG", "1")
+
+
+@pytest.fixture(scope="session")
+def shared_directory(tmp_path_factory):
+    """One for all xdist workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+
+
+@pytest.fixture(scope="session")
+def programs(shared_directory):
+    with locked(shared_directory / "builds.lock", 600):
+        return build_programs(shared_directory / "builds")
+
+
+@pytest.fixture
+def bench(tmp_path, programs, monkeypatch):
+    """A healthy simulated node of four GPUs, which this process believes it is running on."""
+    monkeypatch.setenv("SLURMD_NODENAME", "n1")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return Bench(tmp_path, programs)
+
+
+@pytest.fixture
+def samples():
+    if not SAMPLES.is_dir():
+        pytest.skip(f"other people's captures are not in {SAMPLES}")
+    return SAMPLES
+
+
+@pytest.fixture(scope="session")
+def demo(shared_directory):
+    """The demo, run from an installed wheel with the checkout out of sight."""
+    directory = shared_directory / "demo"
+    with locked(shared_directory / "demo.lock", 600):
+        if not directory.exists():
+            directory.mkdir()
+            pip = [sys.executable, "-m", "pip", "--quiet"]
+            offline = ["--no-deps", "--no-build-isolation", "--no-index"]
+            subprocess.run([*pip, "wheel", *offline, "--wheel-dir", directory, ROOT], check=True)
+            subprocess.run(
+                [*pip, "install", *offline, "--target=lib", *directory.glob("*.whl")], cwd=directory, check=True
+            )
+            finished = subprocess.run(
+                [sys.executable, "lib/bin/pantheon-accept", "demo", "--out", "out put"],
+                cwd=directory,
+                env=os.environ | {"PYTHONPATH": str(directory / "lib")},
+                capture_output=True,
+                text=True,
+            )
+            (directory / "finished.json").write_text(
+                json.dumps([finished.returncode, finished.stdout + finished.stderr])
+            )
+    status, output = json.loads((directory / "finished.json").read_text())
+    assert status == 0, output
+    return Path(directory, "out put")

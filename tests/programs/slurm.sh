@@ -1,0 +1,45 @@
+#!/bin/bash
+# Usage: slurm.sh DIR COMMAND...
+# Starts a private Slurm cluster of nodes n1 to n3 in DIR, then runs the command. Call it under
+# unshare: the network namespace keeps the daemons on loopback, and the PID namespace ends them.
+set -eu
+dir=$1
+shift
+nodes=(1 2 3)
+export SLURM_CONF=$dir/slurm.conf
+
+ip link set lo up
+ip addr add 127.0.0.2/8 dev lo # getaddrinfo needs an address besides 127.0.0.1
+mkdir "$dir/state"
+cp /etc/hosts "$dir/hosts"
+for i in "${nodes[@]}"; do echo "127.0.0.$i n$i" >>"$dir/hosts"; done
+mount --bind "$dir/hosts" /etc/hosts
+
+cat >"$SLURM_CONF" <<CONF
+ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmUser=$(id -un)
+SlurmdUser=$(id -un)
+AuthInfo=socket=$dir/munge.sock
+MailProg=/bin/true
+StateSaveLocation=$dir/state
+SlurmdSpoolDir=$dir/spool-%n
+SlurmctldPidFile=$dir/controller.pid
+SlurmdPidFile=$dir/%n.pid
+SlurmctldLogFile=$dir/controller.log
+SlurmdLogFile=$dir/%n.log
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+SlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+NodeName=n[1-3] NodeHostname=n[1-3] NodeAddr=127.0.0.[1-3] Port=[17001-17003] CPUs=2
+PartitionName=gpu Nodes=ALL Default=YES
+CONF
+
+mungekey --create --keyfile="$dir/munge.key"
+munged --force --key-file="$dir/munge.key" --socket="$dir/munge.sock" --pid-file="$dir/munged.pid" \
+    --seed-file="$dir/munge.seed" --log-file="$dir/munged.log"
+slurmctld
+for i in "${nodes[@]}"; do unshare --uts sh -c "hostname n$i && exec slurmd -N n$i"; done
+until [ "$(timeout 2 sinfo --noheader --Node --format=%t | grep -cx idle)" = "${#nodes[@]}" ]; do sleep 0.1; done
+"$@"

@@ -1,0 +1,134 @@
+"""Campaigns, through the real ReFrame and a real Slurm."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import COMMAND, ROOT, cli, is_alive, require, serious, wait_until
+
+from pantheon_accept.sim.node import Node
+
+PLAN = '[plans.smoke]\nworkloads = ["march_test", "gemm_exact"]\nduration = 0\nmem = 3\nbackend = "cpu"\n'
+REFRAME = [str(Path(sys.executable).with_name("reframe")), f"--checkpath={ROOT}/reframe_tests", "--run"]
+
+
+def plain_reframe(bench, *arguments):
+    argv = [*REFRAME, f"--config-file={ROOT}/site_configs/reframe_local.py", f"--setvar=site={bench.site_file}"]
+    environment = os.environ | {"HOME": str(bench.directory), "TMPDIR": str(bench.directory)}
+    finished = subprocess.run(
+        [*argv, "--report-file=r.json", *arguments], cwd=bench.directory, env=environment, capture_output=True
+    )
+    (case,) = json.loads((bench.directory / "r.json").read_text())["runs"][0]["testcases"]
+    return finished.returncode, case
+
+
+def in_slurm(bench, script):
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+    require("slurmctld", "munged", "ip", package="slurm-wlm, munge and iproute2")
+    namespaces = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if os.geteuid() != 0:
+        namespaces += ["--user", "--map-current-user", "--keep-caps"]
+    if subprocess.run([*namespaces, "true"], capture_output=True).returncode:
+        pytest.skip("this kernel does not let us create namespaces")
+    environment = {name: value for name, value in os.environ.items() if name != "SLURMD_NODENAME"}
+    environment |= {"HOME": str(bench.directory), "TMPDIR": str(bench.directory)}
+    with tempfile.TemporaryDirectory() as directory:  # short enough for a socket's name
+        argv = [*namespaces, ROOT / "tests/programs/slurm.sh", directory, "bash", "-c", script]
+        return subprocess.run(argv, cwd=bench.directory, env=environment, capture_output=True, text=True, timeout=240)
+
+
+def test_the_demo_from_a_wheel_finds_what_it_planted(demo):
+    report = json.loads((demo / "report.json").read_text())
+    assert (report["verdict"], report["simulated"], report["accepted"]) == ("FAULT", True, False)
+    assert [node["verdict"] for node in report["nodes"]] == ["HEALTHY", "FAULT", "FAULT", "FAULT", "WATCH", "HEALTHY"]
+    assert "/lib/pantheon_accept/bundled/reframe_tests" in (demo / "reframe.log").read_text()
+
+
+def test_the_demo_leaves_a_real_campaign_alone(tmp_path):
+    (tmp_path / "campaign.json").write_text("precious")
+    assert cli("demo", "--out", tmp_path).returncode == 3
+    assert (tmp_path / "campaign.json").read_text() == "precious"
+
+
+def test_accepting_this_machine(bench):
+    bench.configure(PLAN)
+    finished = bench.cli("accept", "--json", "--out=campaign")
+    report = json.loads(finished.stdout)
+    assert (finished.returncode, report["verdict"], report["accepted"]) == (0, "HEALTHY", False)  # it is simulated
+    assert len(report["nodes"][0]["results"]) == 8
+    assert report == json.loads((bench.directory / "campaign/report.json").read_text())
+    assert "already holds a campaign" in bench.cli("accept", "--out=campaign").stderr
+
+    record = bench.directory / "campaign/nodes/n1/run-001/node.json"
+    record.write_text(record.read_text()[:500])
+    again = json.loads(cli("report", bench.directory / "campaign", "--json").stdout)
+    assert serious(again) == {("node.untested", "INCOMPLETE", None)}
+    assert str(record) in again["findings"][0]["evidence"]
+
+
+def test_a_job_that_cannot_start_says_why(bench):
+    bench.configure(PLAN)
+    finished = bench.cli("accept", env=os.environ | {"CUDA_VISIBLE_DEVICES": "0"})
+    assert finished.returncode == 3
+    assert "GPU 1-3 is hidden by CUDA_VISIBLE_DEVICES=0" in finished.stdout
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_killing_accept_ends_the_workloads(bench, number):
+    bench.configure(PLAN)
+    with bench.start("accept", "--duration=10m") as accept:
+        pids = bench.workload_pids()
+        accept.send_signal(number)
+        accept.communicate(timeout=60)
+    wait_until(lambda: not any(map(is_alive, pids)))
+    assert cli("report", bench.out).returncode == 3
+
+
+def test_plain_reframe_gets_each_cards_rates(bench):
+    status, case = plain_reframe(bench, "-S", "workloads=memory_read", "-S", "duration=0.1", "-S", "backend=cpu")
+    rates = {name.rpartition(":")[2]: values for name, values in case["perfvalues"].items()}
+    assert (status, sorted(rates)) == (0, [f"simulated_memory_read_gpu{gpu}" for gpu in range(4)])
+    assert all(values[0] > 0 and values[4] == "GB/s" for values in rates.values())
+    assert list(Path(case["outputdir"]).glob("results/n1/run-001/*.log"))
+
+
+def test_plain_reframe_fails_when_nothing_was_tested(bench):
+    bench.configure(gpus=0, paths={"sysfs": "/no/such", "nvml": "/no/such"})
+    status, case = plain_reframe(bench)
+    assert (status, case["fail_phase"]) == (1, "sanity")
+
+
+def test_the_terms_can_refuse_a_watch(bench):
+    bench.configure(PLAN + "[acceptance]\nwatch_passes = false\n")
+    bench.node.set(2, memory_temperature_c=96)
+    status, case = plain_reframe(bench)
+    assert (status, "memory is too hot" in case["fail_reason"]) == (1, True)
+
+
+def test_one_pinned_slurm_job_for_each_node_and_none_goes_missing(bench):
+    bench.configure(PLAN, nodes="n[1-3]")
+    Node(bench.directory, "n2", bench.programs, gpus=4).plant_memory_fault(3, "stuck")
+    accept = shlex.join([*COMMAND, "accept", f"--site={bench.site_file}", "--json"])
+    finished = in_slurm(bench, f"scontrol update node=n3 state=drain reason=test && {accept}")
+    assert finished.returncode == 2, finished.stderr
+    report = json.loads(finished.stdout)
+    assert [(node["node"], node["verdict"]) for node in report["nodes"]] == [
+        ("n1", "HEALTHY"),
+        ("n2", "FAULT"),
+        ("n3", "INCOMPLETE"),
+    ]
+    assert "blocked" in report["nodes"][2]["findings"][0]["evidence"]
+
+
+def test_the_example_slurm_settings(bench):
+    bench.configure(PLAN)
+    argv = [*REFRAME, f"--config-file={ROOT}/site_configs/reframe_slurm.py", f"--setvar=site={bench.site_file}"]
+    finished = in_slurm(bench, f"PANTHEON_ACCEPT_NODES=n1 {shlex.join(argv)}")
+    assert finished.returncode == 0, finished.stdout
+    assert "simulated_march_test_gpu3" in finished.stdout

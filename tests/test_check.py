@@ -1,0 +1,402 @@
+"""The passive check, through the real pynvml and a simulated node."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import is_alive, serious, wait_until
+
+import pantheon_accept
+from pantheon_accept.probes.kmsg import read_kmsg
+from pantheon_accept.sim.node import Node
+from pantheon_accept.system import process
+from pantheon_accept.verdict import gpu as gpu_rules
+
+UNCORRECTABLE = "An uncorrectable double bit error (DBE) has been detected"
+
+
+def test_a_healthy_node(bench):
+    report = bench.check()
+    assert (report.verdict, report.findings, report.not_checked[1:], report.simulated) == ("HEALTHY", [], [], True)
+    gpu = report.gpus[1]
+    assert (gpu.uuid, gpu.pci, gpu.architecture, gpu.numa_node) == (bench.node.uuid(1), "0000:3b:00.0", "sm_90", 0)
+    assert (gpu.memory_mib, gpu.power_limit_w, gpu.slowdown_headroom_c, sum(gpu.nvlinks)) == (81559, 700, -2, 18)
+    assert (report.host.cpus, report.host.serial, report.driver) == (224, "SIM-n1", "580.105.08")
+
+
+@pytest.mark.parametrize(
+    ("answers", "code", "verdict"),
+    [
+        ({"recovery_action": 2}, "gpu.recovery", "FAULT"),
+        ({"recovery_action": 3}, "gpu.recovery", "WATCH"),
+        ({"remapped_rows": "error 16"}, "gpu.recovery", "FAULT"),
+        ({"handle": "error 15"}, "gpu.lost", "FAULT"),
+        ({"handle": "error 999"}, "gpu.lost", "FAULT"),
+        ({"ecc": "error 15"}, "gpu.lost", "FAULT"),
+        ({"temperature_c": "error 999"}, "gpu.unreadable", "INCOMPLETE"),
+        ({"ecc": "0 0"}, "ecc.off", "WATCH"),
+        ({"sram_threshold_exceeded": 1}, "ecc.sram_threshold", "FAULT"),
+        ({"ecc_uncorrectable_volatile": 1}, "ecc.earlier", "WATCH"),
+        ({"remapped_rows": "0 9 0 1"}, "remap.failed", "FAULT"),
+        ({"remapped_rows": "0 1 1 0"}, "remap.pending", "FAULT"),
+        ({"remapped_rows": "1 0 1 0"}, "remap.pending", "WATCH"),
+        ({"spare_rows": "2559 0 0 1 0"}, "remap.spares", "WATCH"),
+        ({"repair_pending": "0 1"}, "memory.repair_pending", "WATCH"),
+        ({"unrepairable": 1}, "memory.unrepairable", "FAULT"),
+        ({"retirement_pending": 1}, "pages.pending", "FAULT"),
+        ({"retired_correctable": 63}, "pages.exhausted", "FAULT"),
+        ({"headroom_c": -2}, "thermal.core", "WATCH"),
+        ({"headroom_c": "unsupported", "slowdown_c": 85, "temperature_c": 85}, "thermal.core", "WATCH"),
+        ({"memory_temperature_c": 95}, "thermal.memory", "WATCH"),
+        ({"clock_events": 0x20}, "thermal.software", "WATCH"),
+        ({"clock_events": "error 13", "throttle": 0x48}, "thermal.hardware", "WATCH"),
+        ({"clock_events": 0x8}, "clock.slowdown", "WATCH"),
+        ({"pcie_width": 8, "max_pcie_width": 8}, "pcie.narrow", "WATCH"),
+        ({"pcie_generation": 3, "utilization": 100}, "pcie.slow", "WATCH"),
+        ({"link": 7, "nvlink_state": 0}, "nvlink.down", "FAULT"),
+        ({"nvlink_count": 0}, "nvlink.down", "FAULT"),
+        ({"name": "NVIDIA H200"}, "order.model", "FAULT"),
+    ],
+)
+def test_what_is_wrong_with_a_card(bench, answers, code, verdict):
+    bench.node.set(2, **answers)
+    report = bench.check()
+    assert serious(report) == {(code, verdict, 2)}
+    assert report.findings[0].part.pci == bench.node.pci(2)
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        {"ecc_uncorrectable": 7, "ecc_correctable": 900, "remapped_rows": "3 2 0 0", "pcie_replays": 174},
+        {"clock_events": 0x4, "utilization": 100, "software_thermal_ns": 7 * 10**9},
+        {"pcie_generation": 1},
+        {"nvlink_state": 2},
+        {"mig": "1 1", "remapped_rows": "unsupported", "nvlink_count": 0},
+        {"sram_threshold_exceeded": "error 4", "recovery_action": "error 2", "fabric": "error 25"},
+        {"c2c": 1, "pcie_width": 1},
+    ],
+    ids=["lifetime", "power-cap", "idle-link", "sleeping-nvlink", "mig", "old-driver", "c2c"],
+)
+def test_what_is_not_wrong_with_a_card(bench, answers):
+    bench.configure(pcie_width=16, pcie_generation=5)
+    bench.node.set(2, **answers)
+    assert [bench.check().verdict, bench.check().verdict] == ["HEALTHY", "HEALTHY"]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "answers", "code"),
+    [
+        (-1, {"init": "error 18"}, "driver.mismatch"),
+        (-1, {"init": "error 9"}, "driver.absent"),
+        (0, {"clock_events": 0x88}, "power.brake"),
+        (0, {"fabric": "2 0"}, "fabric.not_ready"),
+        (0, {"fabric": "3 999"}, "fabric.not_ready"),
+    ],
+)
+def test_faults_that_blame_no_card(bench, gpu, answers, code):
+    bench.node.set(gpu, **answers)
+    assert serious(bench.check()) == {(code, "FAULT", None)}
+
+
+def test_the_fabric_gets_time_after_boot(bench):
+    bench.node.set(0, fabric="2 0")
+    bench.node.write("proc/uptime", "45.00 0.00")
+    assert bench.check().verdict == "INCOMPLETE"
+
+
+def test_an_unknown_model_is_still_checked(bench):
+    bench.configure(ordered=False)
+    bench.node.set(0, name="NVIDIA Z9000", nvlink_state=0, headroom_c="unsupported", temperature_c=90)
+    assert serious(bench.check()) == {("thermal.core", "WATCH", 0)}
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [
+        ({"gpus": 8}, ("order.gpus", "FAULT", None)),
+        ({"gpus": 2}, ("order.extra", "WATCH", None)),
+        ({"cpus": 448}, ("order.host", "FAULT", None)),
+        ({"memory_gib": 2080}, ("order.host", "FAULT", None)),
+        ({"infiniband_ports": ["mlx5_0", "mlx5_1"]}, ("ib.down", "FAULT", None)),
+        ({"infiniband_ports": ["mlx5_0"], "infiniband_gbps": 800}, ("ib.slow", "FAULT", None)),
+        ({"nodes": "other[1-4]"}, ("order.unlisted", "WATCH", None)),
+    ],
+)
+def test_against_the_order(bench, order, expected):
+    bench.configure(**order)
+    assert serious(bench.check()) == {expected}
+
+
+def test_a_narrow_bridge_is_blamed_on_the_card_below_it(bench):
+    bench.configure(pcie_width=16)
+    bench.node.set_sysfs(bench.node.bridge(1), current_link_width=8)
+    assert serious(bench.check()) == {("pcie.narrow", "FAULT", 1)}
+
+
+def test_no_gpu(bench):
+    Node(bench.directory / "empty", "n1", bench.programs, gpus=0)
+    paths = {"sysfs": f"{bench.directory}/empty/n1/sys", "nvml": "/no/such/library", "kernel_log": "/dev/null"}
+    bench.configure(ordered=False, paths=paths)
+    finished = bench.cli("check")
+    assert (finished.returncode, finished.stdout.splitlines()[0]) == (3, "INCOMPLETE n1: No GPU was found, and 1 more")
+    bench.configure(paths=paths, gpus=0)
+    assert bench.cli("check").returncode == 0
+    bench.configure(paths=paths)
+    assert {("order.gpus", "FAULT", None), ("driver.absent", "FAULT", None)} < serious(bench.check())
+
+
+def test_a_card_on_the_bus_that_the_driver_does_not_list(bench):
+    bench.node.set(-1, count=3)
+    (found,) = bench.check().findings
+    assert (found.code, found.part.pci) == ("gpu.lost", bench.node.pci(3))
+
+
+def test_a_card_that_vanishes_is_named_from_memory(bench):
+    bench.configure(ordered=False)
+    bench.check()
+    bench.node.set(-1, count=3)
+    (bench.node.directory / "sys/bus/pci/devices" / bench.node.pci(3)).unlink()
+    for _ in range(2):
+        (found,) = bench.check().findings
+        assert (found.code, found.part.id) == ("gpu.lost", bench.node.uuid(3))
+    assert bench.check(acknowledge=True).verdict == "HEALTHY"
+
+
+@pytest.mark.parametrize("hide", ["dev/nvidia3", "proc/driver/nvidia/gpus/0000:5d:00.0"])
+def test_a_card_hidden_by_a_job_or_container_is_not_lost(bench, hide):
+    bench.check()
+    bench.node.set(3, handle="error 4")
+    (bench.node.directory / hide).rename(bench.directory / "away")
+    assert serious(bench.check()) == {("gpu.hidden", "INCOMPLETE", None)}
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        ({"ecc_uncorrectable": 1}, {("ecc.uncorrectable", "FAULT", 1)}),
+        ({"ecc_correctable_volatile": 5}, {("ecc.correctable", "WATCH", 1)}),
+        ({"pcie_replays": 120 + 500}, {("pcie.replays", "WATCH", 1)}),
+        ({"pcie_replays": 120 + 5}, set()),
+        ({"pcie_replays": 0}, set()),
+        ({"pcie_recoveries": 900}, set()),
+        ({"link": 3, "nvlink_recoveries": 1}, {("nvlink.errors", "WATCH", 1)}),
+        ({"link": 3, "nvlink_crc_errors": 50}, set()),
+        ({"hardware_thermal_ns": 30 * 10**9}, {("thermal.hardware", "WATCH", 1)}),
+    ],
+)
+def test_counters_are_judged_by_growth(bench, answers, expected):
+    bench.check()
+    bench.node.set(1, **answers)
+    assert serious(bench.check()) == serious(bench.check()) == expected
+
+
+def test_growth_across_a_failed_reading_is_not_lost(bench):
+    bench.check()
+    bench.node.set(1, ecc_uncorrectable="error 999")
+    bench.check()
+    bench.node.set(1, ecc_uncorrectable=1)
+    assert serious(bench.check()) == {("ecc.uncorrectable", "FAULT", 1)}
+
+
+def test_bridge_and_port_counters(bench):
+    bench.check()
+    bench.node.set_sysfs(bench.node.bridge(0), aer_dev_correctable="Bad TLP 4\nTOTAL_ERR_COR 3")
+    bench.node.set_port("mlx5_0", link_downed=2)
+    assert serious(bench.check()) == {("aer.corrected", "WATCH", 0), ("ib.errors", "WATCH", None)}
+
+
+def test_aer_lines_are_blamed_on_a_card_only_if_it_is_below_the_port(bench):
+    bench.check()
+    for port in (bench.node.bridge(2), "0000:00:1c.0"):
+        bench.node.log(f"pcieport {port}: PCIe Bus Error: severity=Corrected, type=Physical Layer, (Receiver ID)")
+    assert serious(bench.check()) == {("aer.corrected", "WATCH", 2)}
+
+
+def test_old_lines_are_a_fault_only_if_the_card_confirms_them(bench):
+    bench.node.xid(0, 48, UNCORRECTABLE)
+    bench.node.xid(1, 48, UNCORRECTABLE)
+    bench.node.set(1, recovery_action=1)
+    assert serious(bench.check()) == {("xid.48", "WATCH", 0), ("xid.48", "FAULT", 1), ("gpu.recovery", "FAULT", 1)}
+
+
+def test_a_fault_outlives_the_log_until_it_is_acknowledged(bench):
+    bench.check()
+    bench.node.xid(1, 48, UNCORRECTABLE)
+    assert serious(bench.check()) == {("xid.48", "FAULT", 1)}
+    bench.node.reboot()
+    assert serious(bench.check()) == {("xid.48", "FAULT", 1)}
+    assert bench.cli("check", "--acknowledge").returncode == 0
+    assert bench.check().findings == []
+
+
+def test_a_fault_leaves_with_its_card(bench):
+    bench.check()
+    bench.node.xid(1, 48, UNCORRECTABLE)
+    bench.check()
+    bench.node.set(1, uuid="GPU-00000000-0000-0000-0000-00000000beef", ecc_uncorrectable=4)
+    assert serious(bench.check()) == set()
+
+
+def test_a_watch_is_forgotten_after_a_day(bench, monkeypatch):
+    bench.check()
+    bench.node.xid(1, 92, "High single-bit ECC error rate")
+    assert bench.check().verdict == "WATCH"
+    tomorrow = time.time() + 25 * 3600
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert bench.check().verdict == "HEALTHY"
+
+
+def test_a_new_boot_is_read_from_its_start(bench):
+    for _ in range(5):
+        bench.node.log("filler")
+    bench.check()
+    bench.node.reboot()
+    bench.node.xid(0, 119, "Timeout")
+    for _ in range(9):
+        bench.node.log("filler")
+    assert serious(bench.check()) == {("xid.119", "FAULT", 0)}
+
+
+def test_users_cannot_write_a_fault_into_the_log(bench):
+    bench.check()
+    forged = "NVRM: Xid (PCI:0000:19:00): 79, GPU has fallen off the bus."
+    bench.node.log(forged, facility=1)
+    bench.node.log(f"a[1]: segfault at 0 ip 1 sp 2 error 4 in \n{forged}")
+    bench.node.xid(0, 31, "pid=1, name=a: 79,\nNVRM: , MMU Fault")
+    assert [(found.code, found.verdict) for found in bench.check().findings] == [("xid.31", "HEALTHY")]
+
+
+def test_overwritten_records_are_noted(bench):
+    bench.check()
+    bench.node.write("kmsg", "6,500,1,-;later")
+    assert [(found.code, found.evidence) for found in bench.check().findings] == [("log.gap", "499 records")]
+
+
+@pytest.mark.parametrize("log", ["/no/such/file", "/dev/null", "/etc/passwd"])
+def test_an_unreadable_log_is_unknown_unless_skipped_by_name(bench, log):
+    bench.configure(paths={"kernel_log": log})
+    assert serious(bench.check()) == {("log.unreadable", "INCOMPLETE", None)}
+    report = bench.check(skip=["kernel-log"])
+    assert (report.verdict, "kernel-log" in {gap.what for gap in report.not_checked}) == ("HEALTHY", True)
+
+
+def test_the_real_log_device_is_read_to_its_end_or_refused():
+    log = read_kmsg("/dev/kmsg", "boot", None)
+    assert log.error.startswith("/dev/kmsg: ") if log.error else log.cursor.sequence > 0
+
+
+def test_a_hung_card_is_named_and_the_others_are_still_judged(bench):
+    bench.configure("[limits]\ndriver_seconds = 3\n")
+    bench.node.set(1, ecc="hang")
+    bench.node.set(3, recovery_action=1)
+    report = bench.check()
+    assert serious(report) == {("driver.unanswered", "INCOMPLETE", None), ("gpu.recovery", "FAULT", 3)}
+    assert "GPU 1 within 3 s" in report.findings[1].evidence
+
+
+def test_a_child_that_cannot_be_killed_is_left_and_gets_no_company(bench, monkeypatch):
+    bench.configure("[limits]\ndriver_seconds = 1\n")
+    bench.node.set(-1, init="hang")
+    signalled = []
+    monkeypatch.setattr(process.os, "killpg", lambda pid, number: signalled.append(pid))  # as in D state
+    try:
+        assert serious(bench.check()) == {("driver.unanswered", "INCOMPLETE", None)}
+        assert "no other was started" in bench.check().findings[0].evidence
+        monkeypatch.setattr(gpu_rules, "STUCK_SECONDS", 1)
+        assert serious(bench.check()) == {("driver.stuck", "FAULT", None)}
+        assert len(signalled) == 1
+    finally:
+        os.kill(signalled[0], signal.SIGKILL)
+    monkeypatch.undo()
+    monkeypatch.setenv("SLURMD_NODENAME", "n1")
+    wait_until(lambda: not is_alive(signalled[0]))
+    bench.configure()
+    bench.node.set(-1, init="ok")
+    assert bench.check().verdict == "HEALTHY"
+
+
+def test_damaged_history_is_kept_and_is_no_pass(bench):
+    bench.check()
+    history = bench.directory / "state/n1/history-simulated.json"
+    history.write_text("{")
+    assert serious(bench.check()) == {("state.unusable", "INCOMPLETE", None)}
+    assert bench.check(acknowledge=True).verdict == "HEALTHY"
+    assert history.with_suffix(".damaged").read_text() == "{"
+    assert not history.with_name("history.json").exists()
+
+
+def test_a_fault_is_reported_without_a_state_directory(bench):
+    bench.configure(paths={"state": "/dev/null/state"})
+    bench.node.lose(0)
+    assert {row[:2] for row in serious(bench.check())} == {
+        ("gpu.lost", "FAULT"),
+        ("xid.79", "FAULT"),
+        ("state.unusable", "INCOMPLETE"),
+    }
+
+
+def test_checks_at_once_all_see_the_fault(bench):
+    bench.check()
+    bench.node.xid(0, 95, "Uncontained")
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(lambda _: bench.cli("check").returncode, range(6))) == [2] * 6
+
+
+def test_the_site_can_override_a_verdict(bench):
+    bench.configure('[overrides]\n"thermal.memory" = "fault"\n')
+    bench.node.set(0, memory_temperature_c=99)
+    (found,) = bench.check().findings
+    assert (found.verdict, "changes this from WATCH" in found.evidence) == ("FAULT", True)
+
+
+def test_an_amd_card_is_counted_and_not_passed(bench):
+    bench.configure(ordered=False)
+    bench.node.set(-1, count=3)
+    bench.node.set_sysfs(bench.node.pci(3), vendor="0x1002", device="0x74a1", unique_id="abc", **{"class": "0x120000"})
+    bench.node.write("sys/class/kfd/kfd/topology/nodes/2/properties", "gfx_target_version 90402\ndevice_id 29857")
+    report = bench.check()
+    card = report.gpus[-1]
+    assert (card.name, card.uuid, card.architecture) == ("AMD Instinct MI300X", "GPU-0000000000000abc", "gfx942")
+    assert serious(report) == {("gpu.unsupported", "INCOMPLETE", 0)}
+
+
+def test_text_and_json_output(bench):
+    bench.node.set(2, remapped_rows="0 9 0 1", name="H100\x1b[2J")
+    text, document = bench.cli("check"), bench.cli("check", "--json")
+    assert text.returncode == document.returncode == 2
+    assert text.stdout.startswith("FAULT n1 (simulated): GPU 2 (0000:4c:00.0): ")
+    assert [line.split()[1] for line in text.stdout.splitlines() if line[:1].isdigit()] == ["HEALTHY"] * 2 + [
+        "FAULT",
+        "HEALTHY",
+    ]
+    assert ("Next: " in text.stdout, "Not checked:" in text.stdout, "\x1b" in text.stdout) == (True, True, False)
+    assert json.loads(document.stdout)["findings"][0]["part"]["id"] == bench.node.uuid(2)
+
+
+def test_init_writes_an_order_that_the_node_meets_and_a_worse_one_does_not(bench):
+    bench.node.set(0, pcie_width=8)
+    assert bench.cli("init", "--out=new.toml").returncode == 0
+    assert bench.cli("init", "--out=new.toml").returncode == 3
+    written = (bench.directory / "new.toml").read_text()
+    (order,) = pantheon_accept.load_site(bench.directory / "new.toml").node_types
+    assert (order.nodes, order.gpus, order.nvlinks, order.infiniband_ports) == ("n1", 4, 18, ["mlx5_0:1"])
+    bench.configure(written, ordered=False)
+    assert serious(bench.check()) == {("pcie.narrow", "FAULT", 0)}
+
+
+def test_a_check_imports_nothing_heavy_and_nothing_from_the_working_directory(bench):
+    (bench.directory / "pynvml.py").write_text("raise SystemExit('imported from the working directory')")
+    script = shutil.which("pantheon-accept", path=os.path.dirname(sys.executable))
+    argv = [sys.executable, "-X", "importtime", script, "check", f"--site={bench.site_file}"]
+    finished = subprocess.run(argv, capture_output=True, text=True, cwd=bench.directory)
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in finished.stderr.splitlines()}
+    assert finished.returncode == 0
+    assert "msgspec" in imported
+    assert not imported & {"rich", "jinja2", "reframe", "numpy", "pynvml", "xml"}

@@ -1,0 +1,134 @@
+"""Rules that need no node."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pantheon_accept.model.codes import CODES
+from pantheon_accept.model.evidence import Gpu, Readings
+from pantheon_accept.model.findings import finding
+from pantheon_accept.model.parts import Part, fold, pci_address
+from pantheon_accept.model.results import Result, WrongValue
+from pantheon_accept.node.telemetry import summarise
+from pantheon_accept.site.catalogue import catalogue
+from pantheon_accept.site.file import NodeType
+from pantheon_accept.verdict import workloads
+from pantheon_accept.verdict.conclude import conclude, findings_in
+from pantheon_accept.verdict.score import risk_score
+from pantheon_accept.verdict.terms import Terms
+from pantheon_accept.verdict.wrong_data import describe_memory_errors, describe_product_errors
+
+TERMS = Terms(None, catalogue())
+H100 = Gpu(index=0, uuid="GPU-0", name="NVIDIA H100 80GB HBM3", power_limit_w=700, default_power_limit_w=700)
+
+
+def card(index):
+    return Part("gpu", f"GPU-{index}", index=index)
+
+
+@pytest.mark.parametrize("text", ["00000000:3B:00.0", "0000:3b:00.0", "0000:3b:00", "3b:00.0"])
+def test_four_spellings_of_an_address(text):
+    assert pci_address(text) == "0000:3b:00.0"
+
+
+@given(st.sets(st.integers(0, 40)))
+def test_folding_loses_nothing(numbers):
+    ranges = [[int(end) for end in run.split("-")] for run in fold(numbers).split(",") if run]
+    assert {number for run in ranges for number in range(run[0], run[-1] + 1)} == numbers
+
+
+@pytest.mark.parametrize(
+    ("codes", "score"),
+    [
+        ([], 0),
+        (["xid.13"], 0),
+        (["xid.48", "xid.63", "xid.95", "gpu.recovery"], 0.85),
+        (["thermal.core", "thermal.hardware", "thermal.software"], 0.40),
+        (["ecc.uncorrectable", "thermal.core"], 0.875),
+        (["pcie.narrow", "pcie.replays", "ecc.correctable"], 0.738),
+        (["data.wrong", "xid.79"], 1),
+    ],
+)
+def test_risk_score(codes, score):
+    elsewhere = [finding("xid.13", card(1), "")]
+    assert risk_score([finding(code, card(0), "") for code in codes] + elsewhere) == score
+
+
+findings = st.lists(
+    st.builds(finding, st.sampled_from(sorted(CODES)), st.integers(0, 2).map(card), st.text(max_size=3))
+)
+
+
+@given(findings, findings)
+def test_more_findings_never_improve_a_verdict(some, more):
+    before, after = conclude("n", some, TERMS), conclude("n", more + some, TERMS)
+    assert after.verdict.severity >= before.verdict.severity
+    assert 0 <= before.score <= after.score <= 1
+
+
+@pytest.mark.parametrize(
+    ("errors", "words"),
+    [
+        ([(4096, 1 << 9, 3), (4096, 1 << 9, 5)], "one cell (bit 9"),
+        ([(address * 4096 + 8, 1 << 5, address) for address in range(50)], "stuck lane (bit 69 at 50"),
+        ([(address << 20, 1 << address, 17) for address in range(40)], "SM 17 read all"),
+        ([(0, 1, 1), (4096, 1 << 20, 2)], "scattered cells"),
+        ([(0, 0x5A5A12, 1), (8, 0xFF0F, 1)], "whole words"),
+    ],
+)
+def test_what_memory_errors_look_like(errors, words):
+    assert words in describe_memory_errors([WrongValue(address, 0, xor, sm) for address, xor, sm in errors])
+
+
+@pytest.mark.parametrize(("sms", "words"), [([7, 7], "SM 7 "), ([1, 2, 9], "SMs 1-2,9"), ([None], "gemm_own")])
+def test_what_product_errors_look_like(sms, words):
+    assert words in describe_product_errors([WrongValue(0, 0, 1, sm) for sm in sms])
+
+
+@pytest.mark.parametrize(
+    ("limit", "engine", "watts", "marks", "expected"),
+    [
+        ("memory", None, 700, {}, 1340),
+        ("bf16", "cublasLt", 700, {}, 395.6),
+        ("bf16", "cublasLt", 350, {}, 197.8),
+        ("bf16", "cublasLt", 700, {"w": 600}, 600),
+        ("bf16", "own", 700, {}, None),
+        ("bf16", "own", 700, {"w": 600}, None),
+        (None, "own", 700, {"w": 100}, 100),
+    ],
+)
+def test_pass_marks(limit, engine, watts, marks, expected):
+    gpu = Gpu(name=H100.name, power_limit_w=watts, default_power_limit_w=700)
+    terms = Terms(NodeType("t", "n", 1, pass_marks=marks), catalogue())
+    mark = workloads.pass_mark(Result("w", card(0), "passed", "cuda", engine=engine), limit, gpu, terms)
+    assert (mark and mark.value) == expected
+
+
+def test_a_card_at_a_tenth_of_its_speed_on_a_bad_link_is_a_fault():
+    readings = Readings(utilization=100, pcie_generation=1, pcie_width=1, clock_events=0x88, temperature_c=30)
+    result = Result("memory_read", H100.part, "failed", "cuda", rate=305, slow_first_rate=304, readings=readings)
+    result.pass_mark = workloads.pass_mark(result, "memory", H100, TERMS)
+    codes = {found.code for found in findings_in(workloads.judge_result(result, "memory", H100, TERMS))}
+    assert codes == {"rate.low", "pcie.slow", "pcie.narrow", "power.brake"}
+
+
+@pytest.mark.parametrize(("code", "expected"), [(802, "cuda.unusable"), (35, "workload.incomplete")])
+def test_a_binary_too_new_for_the_driver_is_not_the_nodes_fault(code, expected):
+    result = Result("march_test", H100.part, "incomplete", "cuda", "could not start", failure_code=code)
+    assert [found.code for found in workloads.judge_result(result, "memory", H100, TERMS)] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("signatures", "expected"),
+    [("aaaa", []), ("aaba", [(2, "FAULT")]), ("ab", [(0, "WATCH"), (1, "WATCH")]), ("a", [])],
+)
+def test_peers_outvote_a_card(signatures, expected):
+    results = [Result("mma_virus", card(i), "passed", "cuda", signature=text) for i, text in enumerate(signatures)]
+    assert [(found.part.index, found.verdict) for found in workloads.judge_peers(results, [])] == expected
+
+
+def test_a_summary_ignores_the_ramp_and_a_flash():
+    ramp = [Readings(utilization=0, pcie_generation=1, power_w=70, clock_events=0x8, temperature_c=30)]
+    load = [Readings(utilization=100, pcie_generation=5, power_w=600, clock_events=0x4, temperature_c=70)] * 3
+    summary = summarise(ramp + load)
+    assert (summary.pcie_generation, summary.power_w, summary.clock_events, summary.temperature_c) == (5, 600, 0x4, 70)
