@@ -399,4 +399,4 @@ def test_a_check_imports_nothing_heavy_and_nothing_from_the_working_directory(be
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in finished.stderr.splitlines()}
     assert finished.returncode == 0
     assert "msgspec" in imported
-    assert not imported & {"rich", "jinja2", "reframe", "numpy", "pynvml", "xml"}
+    assert not imported & {"rich", "jinja2", "reframe", "numpy", "xml"}

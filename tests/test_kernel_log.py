@@ -67,9 +67,10 @@ def test_a_quiet_log_is_healthy(judged, prefix):
         f" [ 1.000000] usb 1-1: new device\n [ 2.000000] {LOST}\n",
         f"[ 1.000000] caf\udce9\n[ 2.000000] {LOST}".encode(errors="surrogateescape"),
         f"[ 1.000000] {'x' * 200_000}\n[ 2.000000] {LOST}\n",
+        f"[ 1.000000] {LOST}".replace(" ", "\N{NO-BREAK SPACE}"),
         json.dumps({"MESSAGE": LOST, "_TRANSPORT": "kernel", "SYSLOG_FACILITY": "0"}),
     ],
-    ids=["windows", "prompt", "pasted", "margin", "latin-1", "long-line", "journal-json"],
+    ids=["windows", "prompt", "pasted", "margin", "latin-1", "long-line", "no-break", "journal-json"],
 )
 def test_files_as_people_save_them(judged, text):
     assert serious(judged(text)) == {("xid.79", "FAULT", None)}

@@ -40,7 +40,7 @@ def loaded(tmp_path, text):
 )
 def test_a_bad_site_file_is_refused_with_the_cause(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
-        loaded(tmp_path, text)
+        loaded(tmp_path, text).order_for("gpu1")
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,8 @@ def nodes_to_accept(site: Site, host_list: str | None) -> list[str]:
     """Those named, or every GPU node of the order, or this machine."""
     if host_list is not None:
         return expand(host_list)
-    return [node for kind in site.node_types if kind.gpus for node in expand(kind.nodes)] or [this_node()]
+    ordered = ",".join(kind.nodes for kind in site.node_types if kind.gpus)
+    return expand(ordered) if ordered else [this_node()]
 
 
 def placement_for(site: Site, nodes: Sequence[str]) -> reframe.Placement:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -42,12 +43,10 @@ class Checker:
         self._skip = sorted({*site.skip, *skip})
         self._state = Path(self.paths.state, self.node)
         self._history = History()  # carries a run on when the state directory is unusable
-        self._terms: Terms | None = None
 
-    @property
+    @cached_property
     def terms(self) -> Terms:
-        self._terms = self._terms or Terms(self.site.order_for(self.node), catalogue(), self.site.overrides)
-        return self._terms
+        return Terms(self.site.order_for(self.node), catalogue(), self.site.overrides)
 
     def collect(self) -> Collection:
         return Collection(self.paths, self._state, self.site.limits.driver_seconds)
@@ -55,7 +54,7 @@ class Checker:
     def look(self, acknowledge: bool = False) -> Look:
         collection = self.collect()
         outcomes: list[Outcome] = []
-        if self.site.node_types and self.terms.order is None:
+        if self.terms.order is None and self.site.node_types:
             outcomes.append(finding("order.unlisted", HOST, f"{self.node} is in no node type"))
         evidence = collection.finish()
 

@@ -6,16 +6,13 @@ import stat
 from collections.abc import Iterator
 
 from pantheon_accept.model.evidence import KernelLog, LogCursor
-from pantheon_accept.probes.log_records import KEYWORDS, EventCollector
+from pantheon_accept.probes.log_records import EventCollector, may_matter
 
-_RECORD = re.compile(rb"(\d{1,9}),(\d{1,20}),\d+,[^;\n]*;(.*)")
-_KEYWORD = re.compile("|".join(map(re.escape, KEYWORDS)).encode())
-_ESCAPE = re.compile(r"\\x([0-9a-f]{2})")
 _FACILITY_KERNEL = 0  # the only one that user space cannot write
 
 
 def unescape(text: str) -> str:
-    return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
+    return re.sub(r"\\x([0-9a-f]{2})", lambda match: chr(int(match[1], 16)), text)
 
 
 def read_kmsg(path: str, boot_id: str, cursor: LogCursor | None) -> KernelLog:
@@ -40,18 +37,22 @@ def _read_after(path: str, after: int) -> tuple[KernelLog, int]:
     collector = EventCollector()
     last, expected, others = -1, after + 1, 0
     for record in _records(path):
-        match = _RECORD.match(record)
-        if not match:
+        try:
+            priority, number, rest = record.split(b",", 2)
+            sequence = int(number)
+            if sequence > last:
+                last = sequence
+            if sequence <= after:  # nearly all of a full ring
+                continue
+            from_kernel = int(priority) >> 3 == _FACILITY_KERNEL
+        except ValueError:
             others += not record[:1].isspace()
-            continue
-        sequence = int(match[2])
-        last = max(last, sequence)
-        if sequence <= after:
             continue
         collector.log.records_lost += max(sequence - expected, 0)
         expected = sequence + 1
-        if int(match[1]) >> 3 == _FACILITY_KERNEL and _KEYWORD.search(match[3]):
-            collector.add(unescape(match[3].decode(errors="replace")))
+        text = rest.partition(b";")[2].partition(b"\n")[0].decode(errors="replace")
+        if from_kernel and may_matter(text):
+            collector.add(unescape(text))
     if others:
         collector.log.error = f"{others} lines are not in the format of /dev/kmsg"
     return collector.log, last

@@ -10,53 +10,50 @@ import re
 from pantheon_accept.model.evidence import KernelLog, LogEvent
 from pantheon_accept.model.parts import PCI_ADDRESS, pci_address
 
-# Every record that matters has one of these, so the rest can be passed over cheaply.
-KEYWORDS = ("NVRM: ", "SXid ", "AER: ", "PCIe Bus Error", "[Hardware Error]", "NVSwitch ")
 MOST_EVENTS = 5000
 
+# Compiled on first use: most checks find no new record to match.
 _PCI = f"(?P<pci>{PCI_ADDRESS})"
 _HEX = "0x[0-9a-fA-F]+"
-_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{_PCI}(?: GPU-C?I:\d+){{0,2}}\): (?P<number>\d{{1,4}})(?:,|$)")
-_SXID = re.compile(
-    rf"(?:nvidia-nvswitch\d+: )?SXid \(PCI:{_PCI}\): (?P<number>\d{{1,6}}), (?P<kind>Fatal|Severity|Data)?"
-)
-_FABRIC_MANAGER = re.compile(
+_XID = rf"NVRM: Xid \((?:PCI:)?{_PCI}(?: GPU-C?I:\d+){{0,2}}\): (?P<number>\d{{1,4}})(?:,|$)"
+_SXID = rf"(?:nvidia-nvswitch\d+: )?SXid \(PCI:{_PCI}\): (?P<number>\d{{1,6}}), (?P<kind>Fatal|Severity|Data)?"
+_FABRIC_MANAGER = (
     rf"detected NVSwitch (?P<kind>fatal|non-fatal) error (?P<number>\d{{1,6}}) on .{{0,20}}NVSwitch pci bus id {_PCI}"
 )
-_IDENTITY = re.compile(rf"NVRM: GPU at (?:PCI:)?{_PCI}: (?P<uuid>GPU-[0-9a-f-]{{36}})$")
-_SERIAL = re.compile(r"NVRM: GPU Board Serial Number: (?P<serial>\w+)$")
-_AER = re.compile(
-    rf"[\w-]+ {_PCI}: (?:AER: )?PCIe Bus Error: severity=(?P<severity>Correct\w+|Uncorrect\w+ \((?:Non-)?Fatal\))"
-)
-_AER_SUMMARY = re.compile(
+_IDENTITY = rf"NVRM: GPU at (?:PCI:)?{_PCI}: (?P<uuid>GPU-[0-9a-f-]{{36}})$"
+_SERIAL = r"NVRM: GPU Board Serial Number: (?P<serial>\w+)$"
+_AER = rf"[\w-]+ {_PCI}: (?:AER: )?PCIe Bus Error: severity=(?P<severity>Correct\w+|Uncorrect\w+ \((?:Non-)?Fatal\))"
+_AER_SUMMARY = (
     rf"[\w-]+ {PCI_ADDRESS}: AER: (?:Multiple )?(?P<severity>Uncorrect\w+ \((?:Non-)?Fatal\)) "
     rf"error (?:message )?received(?::| from) {_PCI}"
 )
-_FIRMWARE = re.compile(r"\{\d+\}\[Hardware Error\]: +(?:Error \d+, )?(?P<key>[a-z_ ]+): (?P<value>.*)")
+_FIRMWARE = r"\{\d+\}\[Hardware Error\]: +(?:Error \d+, )?(?P<key>[a-z_ ]+): (?P<value>.*)"
 _PLAIN = [
-    (code, detail, re.compile(pattern))
-    for code, detail, pattern in (
-        ("gpu.lost", None, rf"NVRM: GPU (?:at )?{_PCI}:? (?:GPU )?has fallen off the bus"),
-        ("gpu.lost", None, rf"NVRM: The NVIDIA GPU {_PCI}\s[^\0]{{0,200}}fallen off the bus"),
-        ("gpu.init_failed", None, rf"NVRM: (?:GPU {_PCI}: )?RmInitAdapter failed!"),
-        ("nvlink.discovery", None, r"NVRM: (?:GPU\d+ )?knvlink\w+: Getting peer\w*(?:'s)? postRxDetLinkMask failed"),
-        (
-            "driver.reset_required",
-            None,
-            r"NVRM: (?:GPU\d+ )?(?:\w+: )*(?:(?:Assertion|Check) failed: )?"
-            r"(?:Reset required )?\[NV_ERR_RESET_REQUIRED\]",
-        ),
-        ("aer.nonfatal", "unrecovered", rf"nvidia {_PCI}: AER: can't recover"),
-    )
+    ("gpu.lost", None, rf"NVRM: GPU (?:at )?{_PCI}:? (?:GPU )?has fallen off the bus"),
+    ("gpu.lost", None, rf"NVRM: The NVIDIA GPU {_PCI}\s[^\0]{{0,200}}fallen off the bus"),
+    ("gpu.init_failed", None, rf"NVRM: (?:GPU {_PCI}: )?RmInitAdapter failed!"),
+    ("nvlink.discovery", None, r"NVRM: (?:GPU\d+ )?knvlink\w+: Getting peer\w*(?:'s)? postRxDetLinkMask failed"),
+    (
+        "driver.reset_required",
+        None,
+        r"NVRM: (?:GPU\d+ )?(?:\w+: )*(?:(?:Assertion|Check) failed: )?"
+        r"(?:Reset required )?\[NV_ERR_RESET_REQUIRED\]",
+    ),
+    ("aer.nonfatal", "unrecovered", rf"nvidia {_PCI}: AER: can't recover"),
 ]
-_NVLINK5 = re.compile(rf" (Fatal|Nonfatal) +XC[01] +i\d +Link +-?\d+ +\({_HEX}(?: +{_HEX})+\)$")
+_NVLINK5 = rf" (Fatal|Nonfatal) +XC[01] +i\d +Link +-?\d+ +\({_HEX}(?: +{_HEX})+\)$"
 _XID_DETAILS = {
-    45: re.compile(r" caused by previous Xid (\d{1,4})$"),
-    74: re.compile(rf"\(({_HEX}(?:, {_HEX}){{6}})\)$"),
-    154: re.compile(rf" changed from {_HEX} \([^()]*\) to ({_HEX}) \([^()]*\)$"),
+    45: r" caused by previous Xid (\d{1,4})$",
+    74: rf"\(({_HEX}(?:, {_HEX}){{6}})\)$",
+    154: rf" changed from {_HEX} \([^()]*\) to ({_HEX}) \([^()]*\)$",
 } | dict.fromkeys(range(144, 151), _NVLINK5)
-_PROCESS = re.compile(r"pid=[^,]*, (?:name=.{0,15}?, )?", re.DOTALL)
+_PROCESS = r"(?s)pid=[^,]*, (?:name=.{0,15}?, )?"
 _FIRMWARE_CODES = {"corrected": "aer.corrected", "recoverable": "aer.nonfatal", "fatal": "aer.fatal"}
+
+
+def may_matter(text: str) -> bool:
+    """A cheap test that passes over nearly all of a log."""
+    return "NVRM:" in text or "SXid" in text or "AER:" in text or "Error" in text or "NVSwitch" in text
 
 
 def opens_long_record(text: str) -> bool:
@@ -76,22 +73,22 @@ class EventCollector:
     def add(self, record: str) -> bool:
         """False if the record means nothing to us."""
         record = record.rstrip()
-        if match := _XID.match(record):
+        if match := re.match(_XID, record):
             self._add_xid(int(match["number"]), match["pci"], record)
-        elif match := _SXID.match(record) or _FABRIC_MANAGER.match(record):
+        elif match := re.match(_SXID, record) or re.match(_FABRIC_MANAGER, record):
             kind = (match["kind"] or "non-fatal").lower()
             detail = "follow-up" if kind in ("severity", "data") else kind
             self._count(f"sxid.{int(match['number'])}", match["pci"], record, detail)
-        elif match := _AER.match(record) or _AER_SUMMARY.match(record):
+        elif match := re.match(_AER, record) or re.match(_AER_SUMMARY, record):
             severity = match["severity"]
             kind = "fatal" if "(Fatal)" in severity else "nonfatal" if "Fatal" in severity else "corrected"
             self._count(f"aer.{kind}", match["pci"], record)
-        elif match := _IDENTITY.match(record):
+        elif match := re.match(_IDENTITY, record):
             self._last_identified = pci_address(match["pci"])
             self._name(self.log.uuids, match["uuid"])
-        elif match := _SERIAL.match(record):
+        elif match := re.match(_SERIAL, record):
             self._name(self.log.serials, match["serial"])
-        elif match := _FIRMWARE.match(record):
+        elif match := re.match(_FIRMWARE, record):
             self._add_firmware_line(match["key"], match["value"], record)
         else:
             return self._add_plain(record)
@@ -99,13 +96,13 @@ class EventCollector:
 
     def _add_plain(self, record: str) -> bool:
         for code, detail, pattern in _PLAIN:
-            if match := pattern.match(record):
+            if match := re.match(pattern, record):
                 self._count(code, match.groupdict().get("pci"), record, detail)
                 return True
         return False
 
     def _add_xid(self, number: int, pci: str, record: str) -> None:
-        found = _XID_DETAILS[number].search(record) if number in _XID_DETAILS else None
+        found = re.search(_XID_DETAILS[number], record) if number in _XID_DETAILS else None
         detail = found[1] if found else None
         if number == 45 and detail:
             number, detail = int(detail), "named"
@@ -145,4 +142,4 @@ class EventCollector:
 
 def _without_process(record: str) -> str:
     """Reports go to vendors, and what users run is not their business."""
-    return " ".join(_PROCESS.sub("", record, count=1).split())
+    return " ".join(re.sub(_PROCESS, "", record, count=1).split())

@@ -25,12 +25,20 @@ class _Message(Struct):
 
 
 def _start(*arguments: str) -> Child:
-    """Isolated mode: the child imports nothing from the working directory or the environment."""
+    def query() -> None:
+        from pantheon_accept.probes.nvml_query import main
+
+        main(*arguments)
+
     binding = find_spec("pynvml")
     assert binding is not None
     assert binding.origin is not None
     ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-    return Child([sys.executable, "-I", "-S", "-c", _BOOTSTRAP, ours, os.path.dirname(binding.origin), *arguments])
+    # Isolated mode: it imports nothing from the working directory or the environment.
+    argv = [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, ours, os.path.dirname(binding.origin), *arguments]
+    # A copy of a caller that has threads or its own NVML state would not be safe to run in.
+    can_fork = len(os.listdir("/proc/self/task")) == 1 and "pynvml" not in sys.modules
+    return Child(argv, shortcut=query if can_fork else None)
 
 
 class Query:

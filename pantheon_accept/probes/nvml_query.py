@@ -227,8 +227,8 @@ def _watts(milliwatts: int) -> float:
 
 
 def _print(message: Values) -> None:
-    with _printing:
-        print(json.dumps(message), flush=True)
+    with _printing, open(1, "w", closefd=False) as pipe:  # sys.stdout may be the parent's
+        pipe.write(json.dumps(message) + "\n")
 
 
 def _read_gpu(index: int) -> Values | None:

@@ -9,10 +9,11 @@ import msgspec
 
 from pantheon_accept.model.evidence import KernelLog
 from pantheon_accept.probes.kmsg import unescape
-from pantheon_accept.probes.log_records import KEYWORDS, EventCollector, opens_long_record
+from pantheon_accept.probes.log_records import EventCollector, may_matter, opens_long_record
 
 LONGEST_LINE = 1 << 16
 _LONGEST_RECORD = 8192
+_INDENTS = " \t\N{NO-BREAK SPACE}"
 
 _ISO_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _SECONDS = r"\[ *\d+\.\d+\]"
@@ -31,7 +32,6 @@ _UNSTAMPED = re.compile(r"NVRM: |Linux version |(?:nvidia[\w-]*|pci|pcieport)[ :
 _USER_NAMED = re.compile(r".{0,60}\[\d+\]:? ", re.DOTALL)
 _GPU_MESSAGE = re.compile(r"NVRM: (?:Xid|GPU|The NVIDIA GPU|RmInit)|SXid \(|PCIe Bus Error")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_KEYWORD = re.compile("|".join(map(re.escape, KEYWORDS)))
 
 
 class _JournalEntry(msgspec.Struct):
@@ -66,13 +66,14 @@ class _Reader:
         self._unreadable_line: int | None = None
         self._opening_line = ""  # the last line that began a record
         self._record = ""  # that record so far, if it may matter
+        self._record_line = 0
 
     def take(self, number: int, line: str) -> None:
-        if line[0] in " \t" and self._continues(line):
+        if line[0] in _INDENTS and self._continues(line):
             if self._record and len(self._record) < _LONGEST_RECORD:
                 self._record += "\n" + line.strip()
             return
-        matters = _KEYWORD.search(line)
+        matters = may_matter(line)
         if not matters and line.isspace():
             return
         self._opening_line = line
@@ -80,56 +81,54 @@ class _Reader:
             if self._record:
                 self._flush()
             return
-        text, stamped = _kernel_text(_COLOUR.sub("", line).strip())
+        text, stamped = _kernel_text(line)
         self._recognised |= text is not None and (stamped or bool(_UNSTAMPED.match(text)))
         if text and self._is_next_line_of_long_record(text):
             self._record += "\n" + text
             return
         self._flush()
         if text and matters:
-            self._record = text
-            if _GPU_MESSAGE.search(text) and not (_UNSTAMPED.match(text) or _USER_NAMED.match(text)):
-                self._doubt(number)
+            self._record, self._record_line = text, number
 
     def _continues(self, line: str) -> bool:
         """dmesg and journalctl indent a record's later lines, which users can fill with anything."""
         opening = self._opening_line
         if _indent(line) <= _indent(opening):
             return False
-        return bool(self._record) or _kernel_text(_COLOUR.sub("", opening).strip())[1]
+        return bool(self._record) or _kernel_text(opening)[1]
 
     def _is_next_line_of_long_record(self, text: str) -> bool:
         return opens_long_record(self._record) and text.startswith(("NVRM: (PCI ID", "NVRM: fallen off"))
 
-    def _doubt(self, number: int) -> None:
-        """A GPU message behind a prefix that we do not know must not pass for a clean log."""
-        record, self._record = self._record, ""
-        if not self._collector.add(record) and self._unreadable_line is None:
-            self._unreadable_line = number
-
     def _flush(self) -> None:
-        if self._record:
-            self._collector.add(self._record)
-            self._record = ""
+        record, self._record = self._record, ""
+        if record and not self._collector.add(record) and _is_garbled(record):
+            self._unreadable_line = self._unreadable_line or self._record_line
 
     def finish(self) -> KernelLog:
         self._flush()
         log = self._collector.log
         if self._unreadable_line:
-            log.error = (
-                f"line {self._unreadable_line} has a GPU message behind a prefix that is not dmesg's or syslog's"
-            )
+            log.error = f"line {self._unreadable_line} has a GPU message that is cut short or has an unknown prefix"
         elif not self._recognised and not log.events:
             log.error = "no kernel log lines in it: it is empty, compressed, not UTF-8, or some other file"
         return log
 
 
+def _is_garbled(record: str) -> bool:
+    """A GPU message that is cut short, or behind a prefix that we do not know, must not pass for a clean log."""
+    if _USER_NAMED.match(record):
+        return False
+    return record.startswith("NVRM: Xid (") or bool(_GPU_MESSAGE.search(record) and not _UNSTAMPED.match(record))
+
+
 def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip(" \t"))
+    return len(line) - len(line.lstrip(_INDENTS))
 
 
 def _kernel_text(line: str) -> tuple[str | None, bool]:
     """The message without its prefix (None if the kernel did not write it), and whether it had a prefix."""
+    line = _COLOUR.sub("", line).replace("\N{NO-BREAK SPACE}", " ").strip()  # as pasted from a screen or a ticket
     if line.startswith('{"'):
         return _journal_text(line), True
     match = _PREFIX.match(line)

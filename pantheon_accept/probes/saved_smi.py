@@ -115,8 +115,8 @@ class _TextReader:
         self._linked: list[Gpu] = []
 
     def take(self, line: str) -> None:
-        text = line.strip()
-        key, _, value = (piece.strip() for piece in f"{' '.join(text.split())} ".partition(": "))
+        text = " ".join(line.split())
+        key, _, value = (piece.strip() for piece in f"{text} ".partition(": "))
         if not text or text.startswith("[..."):
             return
         if match := _GPU_HEADING.fullmatch(text):
@@ -128,7 +128,7 @@ class _TextReader:
         elif key.lower() == "attached gpus":
             self._snapshots[-1].attached = _count(value)
         elif not (self._take_link(text) or self._take_error(text)):
-            self._take_value(len(line.expandtabs()) - len(line.expandtabs().lstrip()), key.lower(), value)
+            self._take_value(len(line[: -len(line.lstrip())].expandtabs()), key.lower(), value)
 
     def _take_link(self, text: str) -> bool:
         if match := _LINKS_HEADING.fullmatch(text):

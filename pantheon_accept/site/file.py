@@ -113,7 +113,11 @@ class Site(Table, frozen=True):
     reframe: Reframe = Reframe()
 
     def order_for(self, node: str) -> NodeType | None:
-        return next((kind for kind in self.node_types if node in host_list(kind.nodes)), None)
+        """Host lists are read here and not on loading, so that a check can start its NVML query first."""
+        kinds = [kind for kind in self.node_types if node in host_list(kind.nodes)]
+        if len(kinds) > 1:
+            raise InputError(f"node {node} is in two node types of the site file: {kinds[0].name} and {kinds[1].name}")
+        return kinds[0] if kinds else None
 
     def plan(self, name: str) -> Plan:
         plans = BUILT_IN_PLANS | self.plans
@@ -171,10 +175,3 @@ def _validate(site: Site) -> None:
     for plan in site.plans.values():
         if plan.duration is not None:
             parse_duration(plan.duration)
-    listed: set[str] = set()
-    for kind in site.node_types:
-        nodes = host_list(kind.nodes)
-        if len(site.node_types) > 1:
-            if twice := listed.intersection(nodes):
-                raise InputError(f"node {min(twice)} is in two node types")
-            listed.update(nodes)

@@ -6,7 +6,7 @@ import select
 import signal
 import subprocess
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,7 +22,10 @@ _TERMINATE_SECONDS = 15
 
 
 class Child:
-    """A running program whose output, both streams together, is read without blocking."""
+    """A running program whose output, both streams together, is read without blocking.
+
+    `shortcut` does the program's work in the forked child instead, which saves starting Python again.
+    """
 
     def __init__(
         self,
@@ -32,6 +35,7 @@ class Child:
         cwd: Path | None = None,
         log: Path | None = None,
         stop_signal: signal.Signals = signal.SIGKILL,
+        shortcut: Callable[[], None] | None = None,
     ) -> None:
         self._log = log
         self._stop_signal = stop_signal
@@ -46,7 +50,7 @@ class Child:
             env={**os.environ, **(env or {})},
             cwd=cwd,
             start_new_session=True,
-            preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, int(stop_signal)),
+            preexec_fn=lambda: _after_fork(stop_signal, shortcut),
         )
         assert self._process.stdout is not None
         self._output = self._process.stdout
@@ -106,6 +110,19 @@ class Child:
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, number)
             self.wait(patience_seconds)
+
+
+def _after_fork(stop_signal: signal.Signals, shortcut: Callable[[], None] | None) -> None:
+    _prctl(_PR_SET_PDEATHSIG, int(stop_signal))
+    if shortcut:
+        # As exec would. It lets Popen return, and a stuck child holds none of our locks or pipes.
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        try:
+            shortcut()
+        except Exception as error:
+            os.write(2, f"{error!r}\n".encode())
+        finally:
+            os._exit(0)
 
 
 def wait_for_output(children: Iterable[Child], seconds: float) -> None:

@@ -6,6 +6,7 @@ cd "$(dirname "$0")/../.." || exit 3
 python=${PYTHON:-python3}
 export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 
+"$python" -m compileall -q pantheon_accept # as installing a wheel does
 "$python" -m pytest --quiet --tb=short tests/test_gpu.py
 tests=$?
 "$python" tests/benchmarks/targets.py "$@" && exit "$tests"

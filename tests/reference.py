@@ -1,0 +1,69 @@
+"""Writes docs/findings.md from the table of codes."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from pantheon_accept.model.codes import CODES, OTHER_XID, SXID, XIDS
+from pantheon_accept.model.parts import fold
+from pantheon_accept.model.verdicts import USUAL_STEPS, Action
+
+PAGE = Path(__file__).resolve().parent.parent / "docs/findings.md"
+TEMPLATE = """\
+# Findings
+
+Each code's usual verdict. A note does not change a node's verdict. The site file can override any.
+
+| Action | Next step, unless the code has its own |
+|---|---|
+{actions}
+
+| Code | Verdict | Action | Meaning | Next step |
+|---|---|---|---|---|
+{codes}
+
+## Xids
+
+The code is `xid.N`. Readings follow [NVIDIA's catalogue](https://docs.nvidia.com/deploy/xid-errors/).
+
+| N | Verdict | Action | Meaning | Next step |
+|---|---|---|---|---|
+{xids}
+
+## Where the evidence changes the verdict
+
+| Code | Reading |
+|---|---|
+| `pcie.narrow`, `pcie.slow` | WATCH unless the site file declares the width or generation |
+| `nvlink.down` | WATCH for a partly bridged card with no `nvlinks` declared |
+| `remap.pending` | WATCH if every remap was for a correctable error |
+| `gpu.recovery`, `xid.154` | By the action asked for: none is a note; draining peer traffic or recovering IMEX is WATCH |
+| `fabric.not_ready` | INCOMPLETE in the first ten minutes after boot |
+| `aer.*` | With no GPU below the port, corrected errors are a note and others WATCH |
+| `data.disagrees` | WATCH when no majority says which card is wrong |
+| `xid.45` | Judged as the Xid that it names as its cause |
+| `xid.74` | A note or WATCH if its registers hold only harmless or echoed bits |
+| `xid.144` to `xid.150` | WATCH unless the line says Fatal |
+| `sxid.N` | FAULT if fatal or fabric-wide; a note if it follows a lost GPU |
+| Any WATCH in the log | A note once the same part has a FAULT there |
+"""
+
+
+def row(name, code):
+    verdict = "note" if code.verdict == "HEALTHY" else code.verdict.value
+    return f"| {name} | {verdict} | {code.action.value} | {code.title} | {code.step or ''} |"
+
+
+def page():
+    numbers = defaultdict(list)
+    for number, code in sorted(XIDS.items()):
+        numbers[code].append(number)
+    xids = [row(fold(group).replace(",", ", "), code) for code, group in numbers.items()]
+    return TEMPLATE.format(
+        actions="\n".join(f"| {action.value} | {USUAL_STEPS[action]} |" for action in Action),
+        codes="\n".join(row(f"`{name}`", code) for name, code in (CODES | {"sxid.N": SXID}).items()),
+        xids="\n".join([*xids, row("any other", OTHER_XID)]),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

@@ -1,0 +1,31 @@
+"""The manual names everything that the product has."""
+
+import re
+
+import pytest
+import reference
+from support import ROOT
+
+from pantheon_accept.site import file
+from pantheon_accept.workloads.presets import PRESETS, SUITES
+
+
+def test_the_findings_page_is_current():
+    assert reference.PAGE.read_text() == reference.page(), "run `make docs`"
+
+
+def test_every_key_of_the_site_file_is_described():
+    keys = {key for table in file.Table.__subclasses__() for key in table.__struct_fields__}
+    assert keys <= set(re.findall(r"`\[*(\w+)", (ROOT / "docs/site-file.md").read_text()))
+
+
+def test_every_workload_is_described():
+    assert {*PRESETS, *SUITES} <= set(
+        re.findall(r"^\| `(\w+)`", (ROOT / "docs/workloads.md").read_text(), re.MULTILINE)
+    )
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
