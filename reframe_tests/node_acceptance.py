@@ -17,10 +17,10 @@ from reframe.core.exceptions import SanityError
 from pantheon_accept.cluster.job import NODES_VARIABLE, PENDING_SECONDS, UNPINNED, Job, refusal
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.records import NodeReport, read_record
+from pantheon_accept.node.run_directory import RECORD
 from pantheon_accept.site.file import find_site_file, load_site
 from pantheon_accept.site.hosts import expand
 
-RECORD = "node.json"
 NODES = os.environ.get(NODES_VARIABLE)
 
 

@@ -2,9 +2,11 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+from private_slurm import Cluster
 from support import ROOT, SAMPLES, Bench
 
 from pantheon_accept.sim.node import build_programs
@@ -54,6 +56,15 @@ def bench(tmp_path, programs, monkeypatch):
     monkeypatch.setenv("SLURMD_NODENAME", "n1")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return Bench(tmp_path, programs)
+
+
+@pytest.fixture
+def slurm(bench):
+    """A private cluster of four simulated nodes. `start` brings it up."""
+    with tempfile.TemporaryDirectory() as directory:  # short enough for a socket's name
+        cluster = Cluster(bench, Path(directory))
+        yield cluster
+        cluster.stop()
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ The code is `xid.N`. Readings follow [NVIDIA's catalogue](https://docs.nvidia.co
 | `pcie.narrow`, `pcie.slow` | WATCH unless the site file declares the width or generation |
 | `nvlink.down` | WATCH for a partly bridged card with no `nvlinks` declared |
 | `remap.pending` | WATCH if every remap was for a correctable error |
-| `gpu.recovery`, `xid.154` | By the action asked for: none is a note; draining peer traffic or recovering IMEX is WATCH |
+| `gpu.recovery`, `xid.154` | No action is a note; draining peer traffic or recovering IMEX is WATCH |
 | `fabric.not_ready` | INCOMPLETE in the first ten minutes after boot |
 | `aer.*` | With no GPU below the port, corrected errors are a note and others WATCH |
 | `data.disagrees` | WATCH when no majority says which card is wrong |

@@ -1,6 +1,7 @@
 """What several test modules share."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,9 @@ from pathlib import Path
 import pytest
 
 import pantheon_accept
+from pantheon_accept.cluster.hooks import why_erased_by_reboot
+from pantheon_accept.model.holds import GateState
+from pantheon_accept.node.store import Store
 from pantheon_accept.sim.node import MODEL, Node, site_paths
 from pantheon_accept.system.process import start_seconds
 
@@ -89,6 +93,19 @@ class Bench:
     def start(self, command, *arguments):
         argv = [*COMMAND, command, f"--site={self.site_file}", f"--out={self.out}", "--backend=cpu", *arguments]
         return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=self.directory)
+
+    def install_hooks(self, **environment):
+        if reason := why_erased_by_reboot(self.directory):
+            pytest.skip(f"the hooks refuse {self.directory}, since {reason}: set TMPDIR to a disk")
+        finished = self.cli("install-hooks", "--prefix=hooks", env=os.environ | environment)
+        assert finished.returncode == 0, finished.stderr
+        return finished.stdout
+
+    def gates(self, node="n1"):
+        return Store(self.directory / "state" / node / "gates.json", GateState, 10)
+
+    def holds(self, node="n1"):
+        return [(hold.finding.code, hold.finding.part.index) for hold in self.gates(node).read().holds]
 
     def workload_pids(self):
         """Waits until every card is loaded."""

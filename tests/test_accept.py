@@ -6,13 +6,10 @@ import shlex
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
-from support import COMMAND, ROOT, cli, is_alive, require, serious, wait_until
-
-from pantheon_accept.sim.node import Node
+from support import COMMAND, ROOT, cli, is_alive, serious, wait_until
 
 PLAN = '[plans.smoke]\nworkloads = ["march_test", "gemm_exact"]\nduration = 0\nmem = 3\nbackend = "cpu"\n'
 REFRAME = [str(Path(sys.executable).with_name("reframe")), f"--checkpath={ROOT}/reframe_tests", "--run"]
@@ -26,21 +23,6 @@ def plain_reframe(bench, *arguments):
     )
     (case,) = json.loads((bench.directory / "r.json").read_text())["runs"][0]["testcases"]
     return finished.returncode, case
-
-
-def in_slurm(bench, script):
-    os.environ["PATH"] += ":/usr/sbin:/sbin"
-    require("slurmctld", "munged", "ip", package="slurm-wlm, munge and iproute2")
-    namespaces = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    if os.geteuid() != 0:
-        namespaces += ["--user", "--map-current-user", "--keep-caps"]
-    if subprocess.run([*namespaces, "true"], capture_output=True).returncode:
-        pytest.skip("this kernel does not let us create namespaces")
-    environment = {name: value for name, value in os.environ.items() if name != "SLURMD_NODENAME"}
-    environment |= {"HOME": str(bench.directory), "TMPDIR": str(bench.directory)}
-    with tempfile.TemporaryDirectory() as directory:  # short enough for a socket's name
-        argv = [*namespaces, ROOT / "tests/programs/slurm.sh", directory, "bash", "-c", script]
-        return subprocess.run(argv, cwd=bench.directory, env=environment, capture_output=True, text=True, timeout=240)
 
 
 def test_the_demo_from_a_wheel_finds_what_it_planted(demo):
@@ -66,6 +48,10 @@ def test_accepting_this_machine(bench):
     assert "already holds a campaign" in bench.cli("accept", "--out=campaign").stderr
 
     record = bench.directory / "campaign/nodes/n1/run-001/node.json"
+    bench.out = bench.directory / "campaign/nodes"
+    bench.run("march_test", "--gpu=0")
+    record.write_text((bench.out / "n1/run-002/node.json").read_text())
+    assert "not a record of the whole plan" in cli("report", bench.directory / "campaign").stdout
     record.write_text(record.read_text()[:500])
     again = json.loads(cli("report", bench.directory / "campaign", "--json").stdout)
     assert serious(again) == {("node.untested", "INCOMPLETE", None)}
@@ -111,11 +97,12 @@ def test_the_terms_can_refuse_a_watch(bench):
     assert (status, "memory is too hot" in case["fail_reason"]) == (1, True)
 
 
-def test_one_pinned_slurm_job_for_each_node_and_none_goes_missing(bench):
+def test_one_pinned_slurm_job_for_each_node_and_none_goes_missing(bench, slurm):
     bench.configure(PLAN, nodes="n[1-3]")
-    Node(bench.directory, "n2", bench.programs, gpus=4).plant_memory_fault(3, "stuck")
+    slurm.start()
+    slurm.nodes["n2"].plant_memory_fault(3, "stuck")
     accept = shlex.join([*COMMAND, "accept", f"--site={bench.site_file}", "--json"])
-    finished = in_slurm(bench, f"scontrol update node=n3 state=drain reason=test && {accept}")
+    finished = slurm.sh(f"scontrol update node=n3 state=drain reason=test && {accept}")
     assert finished.returncode == 2, finished.stderr
     report = json.loads(finished.stdout)
     assert [(node["node"], node["verdict"]) for node in report["nodes"]] == [
@@ -126,9 +113,10 @@ def test_one_pinned_slurm_job_for_each_node_and_none_goes_missing(bench):
     assert "blocked" in report["nodes"][2]["findings"][0]["evidence"]
 
 
-def test_the_example_slurm_settings(bench):
+def test_the_example_slurm_settings(bench, slurm):
+    slurm.start()
     bench.configure(PLAN)
     argv = [*REFRAME, f"--config-file={ROOT}/site_configs/reframe_slurm.py", f"--setvar=site={bench.site_file}"]
-    finished = in_slurm(bench, f"PANTHEON_ACCEPT_NODES=n1 {shlex.join(argv)}")
+    finished = slurm.sh(f"PANTHEON_ACCEPT_NODES=n1 {shlex.join(argv)}")
     assert finished.returncode == 0, finished.stdout
     assert "simulated_march_test_gpu3" in finished.stdout

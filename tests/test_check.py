@@ -13,7 +13,7 @@ import pytest
 from support import is_alive, serious, wait_until
 
 import pantheon_accept
-from pantheon_accept.probes.kmsg import read_kmsg
+from pantheon_accept.probes.kmsg import LogTail
 from pantheon_accept.sim.node import Node
 from pantheon_accept.system import process
 from pantheon_accept.verdict import gpu as gpu_rules
@@ -43,6 +43,7 @@ def test_a_healthy_node(bench):
         ({"ecc": "0 0"}, "ecc.off", "WATCH"),
         ({"sram_threshold_exceeded": 1}, "ecc.sram_threshold", "FAULT"),
         ({"ecc_uncorrectable_volatile": 1}, "ecc.earlier", "WATCH"),
+        ({"ecc_uncorrectable": "error 4"}, "gpu.unreadable", "INCOMPLETE"),
         ({"remapped_rows": "0 9 0 1"}, "remap.failed", "FAULT"),
         ({"remapped_rows": "0 1 1 0"}, "remap.pending", "FAULT"),
         ({"remapped_rows": "1 0 1 0"}, "remap.pending", "WATCH"),
@@ -140,6 +141,44 @@ def test_a_narrow_bridge_is_blamed_on_the_card_below_it(bench):
     assert serious(bench.check()) == {("pcie.narrow", "FAULT", 1)}
 
 
+def test_a_slow_uplink_is_seen_even_at_idle(bench):
+    bench.configure(pcie_generation=5)
+    top = (bench.node.directory / "sys/bus/pci/devices" / bench.node.bridge(0)).resolve()
+    uplink = top.with_name("0000:17:00.0")
+    uplink.mkdir()
+    top.rename(uplink / top.name)
+    top.symlink_to(uplink / top.name)
+    (uplink / "max_link_speed").write_text("32.0 GT/s PCIe")
+    (uplink / "current_link_speed").write_text("8 GT/s")
+    assert serious(bench.check()) == {("pcie.slow", "FAULT", 0)}
+
+
+def test_ordered_nvlinks_must_be_readable(bench):
+    bench.configure(nvlinks=18)
+    bench.node.set(0, nvlink_state="unsupported")
+    assert serious(bench.check()) == {("gpu.unreadable", "INCOMPLETE", 0)}
+
+
+def test_one_card_of_a_board_in_a_virtual_machine_needs_no_nvlink(bench):
+    bench.configure(ordered=False)
+    bench.node.set(-1, count=1)
+    bench.node.set(0, nvlink_state=0)
+    assert bench.check(skip=["pci-bus"]).verdict == "HEALTHY"
+
+
+def test_a_container_without_the_library_is_no_fault(bench):
+    bench.configure(ordered=False, paths={"nvml": "/no/such/library"})
+    assert serious(bench.check()) == {("driver.absent", "INCOMPLETE", None)}
+
+
+def test_an_override_decides_what_is_remembered_but_revives_no_old_line(bench):
+    bench.configure('[overrides]\n"xid.31" = "FAULT"\n')
+    bench.node.xid(0, 31, "MMU Fault")
+    assert bench.check().verdict == "HEALTHY"
+    bench.node.xid(1, 31, "MMU Fault")
+    assert serious(bench.check()) == serious(bench.check()) == {("xid.31", "FAULT", 1)}
+
+
 def test_no_gpu(bench):
     Node(bench.directory / "empty", "n1", bench.programs, gpus=0)
     paths = {"sysfs": f"{bench.directory}/empty/n1/sys", "nvml": "/no/such/library", "kernel_log": "/dev/null"}
@@ -149,13 +188,13 @@ def test_no_gpu(bench):
     bench.configure(paths=paths, gpus=0)
     assert bench.cli("check").returncode == 0
     bench.configure(paths=paths)
-    assert {("order.gpus", "FAULT", None), ("driver.absent", "FAULT", None)} < serious(bench.check())
+    assert ("order.gpus", "FAULT", None) in serious(bench.check())
 
 
 def test_a_card_on_the_bus_that_the_driver_does_not_list(bench):
     bench.node.set(-1, count=3)
     (found,) = bench.check().findings
-    assert (found.code, found.part.pci) == ("gpu.lost", bench.node.pci(3))
+    assert (found.code, found.part.pci) == ("gpu.unlisted", bench.node.pci(3))
 
 
 def test_a_card_that_vanishes_is_named_from_memory(bench):
@@ -166,7 +205,8 @@ def test_a_card_that_vanishes_is_named_from_memory(bench):
     for _ in range(2):
         (found,) = bench.check().findings
         assert (found.code, found.part.id) == ("gpu.lost", bench.node.uuid(3))
-    assert bench.check(acknowledge=True).verdict == "HEALTHY"
+    assert bench.cli("release", "--force", "--reason=card removed").returncode == 0
+    assert bench.check().verdict == "HEALTHY"
 
 
 @pytest.mark.parametrize("hide", ["dev/nvidia3", "proc/driver/nvidia/gpus/0000:5d:00.0"])
@@ -226,13 +266,13 @@ def test_old_lines_are_a_fault_only_if_the_card_confirms_them(bench):
     assert serious(bench.check()) == {("xid.48", "WATCH", 0), ("xid.48", "FAULT", 1), ("gpu.recovery", "FAULT", 1)}
 
 
-def test_a_fault_outlives_the_log_until_it_is_acknowledged(bench):
+def test_a_fault_outlives_the_log_until_the_node_is_released(bench):
     bench.check()
     bench.node.xid(1, 48, UNCORRECTABLE)
     assert serious(bench.check()) == {("xid.48", "FAULT", 1)}
     bench.node.reboot()
     assert serious(bench.check()) == {("xid.48", "FAULT", 1)}
-    assert bench.cli("check", "--acknowledge").returncode == 0
+    assert bench.cli("release").returncode == 0
     assert bench.check().findings == []
 
 
@@ -288,7 +328,8 @@ def test_an_unreadable_log_is_unknown_unless_skipped_by_name(bench, log):
 
 
 def test_the_real_log_device_is_read_to_its_end_or_refused():
-    log = read_kmsg("/dev/kmsg", "boot", None)
+    with LogTail("/dev/kmsg", "boot") as tail:
+        log = tail.events_after(None)
     assert log.error.startswith("/dev/kmsg: ") if log.error else log.cursor.sequence > 0
 
 
@@ -324,12 +365,21 @@ def test_a_child_that_cannot_be_killed_is_left_and_gets_no_company(bench, monkey
 
 def test_damaged_history_is_kept_and_is_no_pass(bench):
     bench.check()
-    history = bench.directory / "state/n1/history-simulated.json"
+    history = bench.directory / "state/n1/history.json"
     history.write_text("{")
     assert serious(bench.check()) == {("state.unusable", "INCOMPLETE", None)}
-    assert bench.check(acknowledge=True).verdict == "HEALTHY"
+    assert bench.cli("release", "--force", "--reason=disk repaired").returncode == 0
     assert history.with_suffix(".damaged").read_text() == "{"
-    assert not history.with_name("history.json").exists()
+
+
+def test_a_simulation_never_enters_a_real_nodes_history(bench):
+    bench.check()
+    history = bench.directory / "state/n1/history.json"
+    history.write_text(history.read_text().replace('"simulated":true', '"simulated":false'))
+    before = history.read_text()
+    bench.node.lose(0)
+    assert (bench.check().verdict, bench.cli("gate", "health").returncode) == ("FAULT", 3)
+    assert (history.read_text(), history.with_name("gates.json").exists()) == (before, False)
 
 
 def test_a_fault_is_reported_without_a_state_directory(bench):

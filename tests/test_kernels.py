@@ -53,8 +53,8 @@ def test_no_flipped_bit_of_a_product_escapes_and_its_sm_is_named(programs):
     results = measure(programs, "inject=bitflip", *tasks)
     assert [result.errors for result in results] == [1] * 60
     errors = [result.first_errors[0] for result in results]
-    assert all((expected ^ actual).bit_count() == 1 and sm is not None for _, expected, actual, sm in errors)
-    assert any(expected ^ actual < 16 for _, expected, actual, _ in errors)  # too small to change the integer
+    assert all((expected ^ actual).bit_count() == 1 and sm is not None for _, expected, actual, sm, _ in errors)
+    assert any(expected ^ actual < 16 for _, expected, actual, *_ in errors)  # too small to change the integer
 
 
 def test_the_signature_depends_on_the_seed_alone(programs):

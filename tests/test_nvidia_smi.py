@@ -33,6 +33,7 @@ GPU 00000000:3B:00.0
         GPU T.Limit Temp                  : 46 C
         GPU Slowdown T.Limit Temp         : -2 C
 """
+LINKS = "".join(f"  Link {link}: 26.562 GB/s\n" for link in range(18))
 XML = """\
 <?xml version="1.0" ?>
 <!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v13.dtd">
@@ -109,6 +110,7 @@ def test_files_as_people_save_them(judged, change):
         ("", "no GPU in it"),
         (XML[:-60], "cut off"),
         (TEXT[: TEXT.index("    Remapped")], "cut off"),
+        ("".join(f"GPU {n}: NVIDIA H200 (UUID: GPU-{n})\n" + LINKS for n in (0, 1))[:-90], "1 of 2"),
         (edited("Attached GPUs", "8"), "1 of 8"),
         ("\n".join(line.strip() for line in TEXT.splitlines()), "indentation"),
         ('<!DOCTYPE a [<!ENTITY b "c">]><nvidia_smi_log>&b;</nvidia_smi_log>', "damaged"),

@@ -112,10 +112,18 @@ def test_a_card_at_a_tenth_of_its_speed_on_a_bad_link_is_a_fault():
     assert codes == {"rate.low", "pcie.slow", "pcie.narrow", "power.brake"}
 
 
-@pytest.mark.parametrize(("code", "expected"), [(802, "cuda.unusable"), (35, "workload.incomplete")])
-def test_a_binary_too_new_for_the_driver_is_not_the_nodes_fault(code, expected):
-    result = Result("march_test", H100.part, "incomplete", "cuda", "could not start", failure_code=code)
-    assert [found.code for found in workloads.judge_result(result, "memory", H100, TERMS)] == [expected]
+@pytest.mark.parametrize(
+    ("codes", "uptime", "expected"),
+    [((802, 802), 9000, ["FAULT"]), ((802, 802), 60, ["INCOMPLETE"]), ((999, None), 9000, []), ((35, 35), 9000, [])],
+    ids=["no-fabric", "booting", "one-card", "our-binary-too-new"],
+)
+def test_cuda_is_unusable_only_if_no_card_starts(codes, uptime, expected):
+    results = [Result("march_test", H100.part, "incomplete", "cuda", failure_code=code) for code in codes]
+    assert [found.verdict for found in workloads.judge_cuda_start(results, uptime)] == expected
+
+
+def test_the_sm_common_to_all_disagreements_is_named():
+    assert "SM 3 " in describe_product_errors([WrongValue(0, 0, 1, 3, 2), WrongValue(9, 0, 1, 1, 3)])
 
 
 @pytest.mark.parametrize(

@@ -64,10 +64,26 @@ def test_telemetry_under_load(bench):
     }
 
 
+@pytest.mark.parametrize("answer", ["hang", "error 15"])
+def test_a_card_that_blinds_its_telemetry_does_not_pass_or_hide_another(bench, answer):
+    bench.configure("[limits]\ndriver_seconds = 4\n")
+    bench.node.set(0, loaded=True, temperature_c=answer)
+    bench.node.set(1, loaded=True, memory_temperature_c=99)
+    report = bench.run("memory_read", "--duration=2", "--gpu=0-1")
+    assert serious(report) == {("gpu.unreadable", "INCOMPLETE", 0), ("thermal.memory", "WATCH", 1)}
+
+
+def test_a_card_with_no_binary_does_not_hide_the_others(bench):
+    bench.node.set(0, compute_capability="7 5")
+    bench.node.set(1, remapped_rows="0 9 0 1")
+    report = bench.run("march_test", "--backend=cuda")
+    assert serious(report) == {("workload.skipped", "INCOMPLETE", 0), ("remap.failed", "FAULT", 1)}
+
+
 def test_counters_before_and_after(bench):
     bench.node.before_workload(0, "echo '0 field.6 1' >> nvml.txt")
     bench.node.before_workload(1, "echo '1 field.5 3' >> nvml.txt")
-    bench.node.set(2, ecc_uncorrectable="unsupported")
+    bench.node.set(2, ecc="unsupported", ecc_uncorrectable="unsupported")
     report = bench.run("march_test")
     assert [result["counters"] for result in report["results"]] == ["ERROR", "WARNING", "UNAVAILABLE", "CLEAN"]
     assert (report["results"][1]["counter_growth"], statuses(report)[0]) == ({"ecc_correctable": 3}, "failed")
@@ -113,18 +129,19 @@ def fake_result(**changes):
         ("kill -9 $$", "killed by signal 9"),
         ("exit 0", "exited with status 0 without a result"),
         ("exec sleep 600", "it hung"),
+        (fake_result().replace("exit", "kill -11 $$"), "after its result, it was killed by signal 11"),
         (fake_result(verified=0.5), "checked 50.0%"),
         (fake_result(injected=True), "did not find the fault"),
         ("""echo '{"event":"device","name":"x","uuid":"GPU-other"}'""", "given card GPU-other"),
     ],
-    ids=["killed", "silent", "hung", "unverified", "missed", "wrong-card"],
+    ids=["killed", "silent", "hung", "crashed-late", "unverified", "missed", "wrong-card"],
 )
 def test_a_workload_that_proves_nothing_is_incomplete(bench, shell, reason):
     bench.configure("[limits]\nworkload_silence_seconds = 4\n")
     bench.node.before_workload(1, shell)
     report = bench.run("march_test", "--gpu=0,1")
     assert (serious(report), statuses(report)) == (
-        {("workload.incomplete", "INCOMPLETE", 1)},
+        {("workload.hung" if "hung" in reason else "workload.incomplete", "INCOMPLETE", 1)},
         {0: "passed", 1: "incomplete"},
     )
     assert reason in report["findings"][0]["evidence"]
@@ -224,6 +241,7 @@ def test_without_a_gpu_the_cpu_is_used_only_when_asked_for(bench):
     assert (unasked["verdict"], unasked["results"]) == ("INCOMPLETE", [])
     asked = bench.run("march_test")
     assert (asked["verdict"], asked["simulated"], asked["results"][0]["part"]["kind"]) == ("HEALTHY", True, "host")
+    assert bench.run("march_test", "--gpu=all")["verdict"] == "INCOMPLETE"
 
 
 def test_a_later_run_never_replaces_an_earlier_one(bench):

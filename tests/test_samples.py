@@ -31,6 +31,7 @@ def at(action, *addresses):
         ("aer-fatal.dmesg-H.log", "FAULT", at("reboot", "0000:03:00.0")),
         ("app-segfault.dmesg-decode.log", "HEALTHY", set()),
         ("quiet.kmsg.log", "HEALTHY", set()),
+        ("../amd/mi300x-ras-fatal.dmesg.log", "INCOMPLETE", at("retest", "host")),
         ("../amd/mi100-host-ghes-corrected.syslog.log", "WATCH", at("inspect", "0000:20:03.1")),
     ],
 )

@@ -89,6 +89,8 @@ def test_a_host_list_gives_safe_names_or_a_clear_error(pattern):
         ["check", "--site", "/no/such/file"],
         ["judge"],
         ["judge", "--kernel-log", "/no/such/file"],
+        ["judge", "--kernel-log", __file__, "--kernel-log", __file__],
+        ["release", "--force"],
         ["run"],
         ["run", "nonsense"],
         ["run", "quick", "--duration", "-1"],

@@ -38,6 +38,7 @@ class Region {
 
   static u64 free_share(double percent) {
     const DeviceInfo device = open_device();
+    if (device.shares_host_memory) return device.free_bytes * (percent / 200);  // the host needs the rest
     // A test of the leftovers would pass a card whose memory was never touched.
     if (device.free_bytes < device.total_bytes / 2) throw std::runtime_error("over half of the memory is in use");
     return std::min<u64>(device.free_bytes * (percent / 100), device.free_bytes - kRuntimeReserveBytes);

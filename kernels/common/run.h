@@ -91,10 +91,10 @@ class Run {
     auto counted = std::make_unique<Tally>();
     copy_to_host(counted.get(), tally(), sizeof(Tally));
     std::string errors;
-    for (u64 i = 0; i < std::min(counted->errors, kErrorsKept); ++i) {
+    for (u64 i = 0; i < std::min(counted->kept, kErrorsKept); ++i) {
       const WrongValue& wrong = counted->first[i];
       errors += (i ? ",[" : "[") + std::to_string(wrong.address) + ',' + std::to_string(wrong.expected) + ',' +
-                std::to_string(wrong.actual) + ',' + (wrong.sm < 0 ? "null" : std::to_string(wrong.sm)) + ']';
+                std::to_string(wrong.actual) + ',' + sm_text(wrong.sm) + ',' + sm_text(wrong.other_sm) + ']';
     }
     const double median = quantile(rates_, 0.5);
     result.text("unit", unit)
@@ -112,6 +112,8 @@ class Run {
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  static std::string sm_text(int sm) { return sm == kUnknownSm ? "null" : std::to_string(sm); }
 
   Buffer<Tally> tally_{1};
   Clock::time_point started_ = Clock::now();

@@ -11,16 +11,20 @@ struct WrongValue {
   u64 expected;
   u64 actual;
   int sm;
+  int other_sm = kUnknownSm;  // made `expected`, while that is not yet known to be right
 };
 
 struct Tally {
   u64 errors;
   u64 checks;  // a launch that silently did nothing shows as a shortfall here
+  u64 kept;    // entries of `first` that were asked for
+  u64 rows_searched;
   WrongValue first[kErrorsKept];
 };
 
 DEVICE void record_error(Tally* tally, WrongValue wrong) {
-  u64 slot = atomic_add(&tally->errors, 1);
+  atomic_add(&tally->errors, 1);
+  u64 slot = atomic_add(&tally->kept, 1);
   if (slot < kErrorsKept) tally->first[slot] = wrong;
 }
 

@@ -22,22 +22,25 @@ class GemmTest {
     Buffer<u64> weighed(kGemmSize);
     launch(kGemmSize / WeighColumns::kThreads, WeighColumns{b_.get(), weights_.get(), weighed.get()});
     for (u32 side : {0, 1}) launch(kRowBlocks, PredictRows{a(side), weighed.get(), signatures(side)});
-    run_.repeat([&](u64) { checked_batch<true>(nullptr); }, share);
+    run_.repeat([&](u64) { checked_batch<true>(nullptr, nullptr); }, share);
   }
 
   void hot_phase(double share) {
     fill_operands(false);
     Buffer<u32> first_products(2 * kGemmElements);
+    Buffer<int> sm_of_first(2 * kTiles);
     for (u32 side : {0, 1}) {
       u32* first = first_products.get() + side * kGemmElements;
-      multiply(side, first);
+      multiply(side, first, sm_of_first.get() + side * kTiles);
       launch(kRowBlocks, SignRows{first, weights_.get(), signatures(side)});
     }
     run_.restart_rate();
     const bool compare_with_unchecked = run_.task.number("unchecked", 0) != 0;
     std::vector<double> unchecked_rates;
+    bool confirmed = false;
     run_.repeat([&](u64) {
-      checked_batch<false>(first_products.get());
+      checked_batch<false>(first_products.get(), confirmed || library_ ? nullptr : sm_of_first.get());
+      confirmed = true;
       if (compare_with_unchecked) unchecked_rates.push_back(kBatchTeraflop / unchecked_batch_seconds());
     }, share);
     if (compare_with_unchecked) run_.result.number("unchecked_rate", quantile(unchecked_rates, 0.5));
@@ -60,23 +63,24 @@ class GemmTest {
     launch(kGemmElements / FillOperand::kThreads, FillOperand{b_.get(), random(2), exact});
   }
 
-  void multiply(u32 side, u32* product) {
+  void multiply(u32 side, u32* product, int* sm_of_tile) {
     float* c = reinterpret_cast<float*>(product);
     if (library_) return library_->multiply(a(side), b_.get(), c);
-    launch(kTiles, Product{a(side), b_.get(), c, sm_of_tile_.get(), ++products_});
+    launch(kTiles, Product{a(side), b_.get(), c, sm_of_tile, ++products_});
   }
 
   template <bool kExact>
-  void checked_batch(const u32* first_products) {
+  void checked_batch(const u32* first_products, const int* sm_of_first) {
     run_.add_timing(kBatchTeraflop, device_seconds([&] {
       for (u32 i = 0; i < kBatch; ++i) {
         const u32 side = i % 2;
-        multiply(side, c_.get());
+        multiply(side, c_.get(), sm_of_tile_.get());
         run_.maybe_flip_bit(c_.get(), kGemmElements * sizeof(u32));
         run_.expect_checks(kGemmSize);
         launch(kRowBlocks, CheckRows<kExact>{c_.get(), weights_.get(), signatures(side), a(side), b_.get(),
                                              kExact ? nullptr : first_products + side * kGemmElements,
-                                             library_ ? nullptr : sm_of_tile_.get(), run_.tally()});
+                                             library_ ? nullptr : sm_of_tile_.get(),
+                                             sm_of_first ? sm_of_first + side * kTiles : nullptr, run_.tally()});
       }
     }));
   }
@@ -84,7 +88,7 @@ class GemmTest {
   // Only for the benchmark of what checking costs. It counts as no work.
   double unchecked_batch_seconds() {
     return device_seconds([&] {
-      for (u32 i = 0; i < kBatch; ++i) multiply(i % 2, c_.get());
+      for (u32 i = 0; i < kBatch; ++i) multiply(i % 2, c_.get(), sm_of_tile_.get());
     });
   }
 

@@ -51,6 +51,8 @@ struct SignRows {
 template <bool kExact>
 struct CheckRows {
   static constexpr u32 kThreads = kRowsPerBlock * kLanes;
+  // Searching a row takes far longer than the product did, so later bad rows are only counted.
+  static constexpr u64 kMostRowsSearched = 64;
   const u32* product;
   const int* weights;
   const u64* signatures;
@@ -58,6 +60,7 @@ struct CheckRows {
   const u16* b;
   const u32* first_product;  // unused when exact
   const int* sm_of_tile;     // null when a library made the product
+  const int* sm_of_first;    // null too, once the first product has been confirmed
   Tally* tally;
 
   DEVICE void operator()(Thread thread) const {
@@ -65,8 +68,10 @@ struct CheckRows {
     u32 misfits = 0;
     const u64 signature = sign_row<kExact>(product + u64{row} * kGemmSize, weights, lane, misfits);
     if (wave_sum(misfits) != 0 || signature != signatures[row]) {
-      // If every value turns out right, the error was in the checking, which is an error too.
-      if (wave_sum(record_wrong_values(row, lane)) == 0 && lane == 0) {
+      if (wave_sum(lane == 0 ? atomic_add(&tally->rows_searched, 1) : 0) >= kMostRowsSearched) {
+        if (lane == 0) atomic_add(&tally->errors, 1);
+      } else if (wave_sum(record_wrong_values(row, lane)) == 0 && lane == 0) {
+        // Every value is right, so the error was in the checking, which is an error too.
         record_error(tally, {u64{row} * kGemmSize * 4, signatures[row], signature, kUnknownSm});
       }
     }
@@ -79,10 +84,10 @@ struct CheckRows {
       const u64 index = u64{row} * kGemmSize + column;
       const u32 actual = product[index], expected = kExact ? exact_value(row, column) : first_product[index];
       if (actual == expected || (kExact && (actual | expected) << 1 == 0)) continue;
-      const int sm = sm_of_tile ? sm_of_tile[row / kTileSize * kTilesAcross + column / kTileSize] : kUnknownSm;
-      record_error(tally, {index * 4, expected, actual, sm});
-      // A card that gets everything wrong must not spend minutes saying so.
-      if (++wrong == kErrorsKept / 256) break;
+      const u32 tile = row / kTileSize * kTilesAcross + column / kTileSize;
+      record_error(tally, {index * 4, expected, actual, sm_of_tile ? sm_of_tile[tile] : kUnknownSm,
+                           sm_of_first ? sm_of_first[tile] : kUnknownSm});
+      ++wrong;
     }
     return wrong;
   }

@@ -38,7 +38,7 @@ inline int sm_id(Thread thread) { return thread.block % kPretendSms; }
 inline u64 atomic_add(u64* counter, u64 amount) { return (*counter += amount) - amount; }
 inline u64 wave_sum(u64 value) { return value; }
 
-inline DeviceInfo open_device() { return {"CPU model", "", kPretendMemoryBytes, kPretendMemoryBytes}; }
+inline DeviceInfo open_device() { return {"CPU model", "", kPretendMemoryBytes, kPretendMemoryBytes, false}; }
 
 inline void clear(void* memory, u64 bytes) { std::memset(memory, 0, bytes); }
 

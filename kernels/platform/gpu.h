@@ -92,7 +92,7 @@ inline DeviceInfo open_device() {
   require(GPU(GetDeviceProperties)(&properties, 0), "finding the GPU");
   size_t free_bytes, total_bytes;
   require(GPU(MemGetInfo)(&free_bytes, &total_bytes), "opening the GPU");
-  return {properties.name, uuid_of(properties), free_bytes, total_bytes};
+  return {properties.name, uuid_of(properties), free_bytes, total_bytes, properties.integrated != 0};
 }
 
 inline void* allocate(u64 bytes) {

@@ -29,6 +29,7 @@ struct DeviceInfo {
   std::string uuid;  // empty where the back end has no NVML-style UUID
   u64 free_bytes;
   u64 total_bytes;
+  bool shares_host_memory;
 };
 
 struct DeviceError : std::runtime_error {

@@ -1,6 +1,7 @@
 """The command line. Each command is a module with `configure` and `execute`, imported only when it runs."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -20,6 +21,10 @@ COMMANDS = {
     "accept": "test nodes through ReFrame and write the report",
     "report": "render a campaign's report again",
     "judge": "judge saved output from any machine",
+    "install-hooks": "write the scripts for Slurm and NHC",
+    "gate": "what those scripts call",
+    "status": "show why a node is held",
+    "release": "retest a node after repair and return it to service",
 }
 
 
@@ -36,7 +41,7 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
         summary = COMMANDS[name]
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if chosen:
-            module = import_module(f"{__name__}.{name}")
+            module = import_module(f"{__name__}.{name.replace('-', '_')}")
             module.configure(command)
             command.set_defaults(execute=module.execute)
     return parser
@@ -49,7 +54,11 @@ def main(words: Sequence[str] | None = None) -> int:
         if signal.getsignal(number) is not signal.SIG_IGN:  # nohup
             signal.signal(number, signal.default_int_handler)
     try:
+        # Imports make no garbage. Keeping the collector off them, now and at exit, saves a tenth of a check.
+        gc.disable()
         arguments = _parser(words).parse_args(words)
+        gc.freeze()
+        gc.enable()
         return int(arguments.execute(arguments))
     except SystemExit as request:
         return COULD_NOT_TELL if request.code else 0

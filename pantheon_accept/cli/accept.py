@@ -5,14 +5,13 @@ from pathlib import Path
 from pantheon_accept.cli import common
 from pantheon_accept.cluster.campaign import nodes_to_accept, placement_for, run_campaign
 from pantheon_accept.cluster.job import Job
-from pantheon_accept.model.findings import finding
-from pantheon_accept.model.parts import HOST
-from pantheon_accept.probes.kmsg import read_kmsg
+from pantheon_accept.node.check import Checker
 from pantheon_accept.report.html import write_report
 from pantheon_accept.report.progress import progress_bar
 from pantheon_accept.site.file import Site, find_site_file, load_site
 from pantheon_accept.site.hosts import fold_hosts, this_node
 from pantheon_accept.system.files import new_numbered_directory
+from pantheon_accept.verdict.conclude import findings_in
 from pantheon_accept.workloads.presets import planned_seconds
 
 
@@ -46,6 +45,7 @@ def execute(arguments: Namespace) -> int:
 
 def _warn_if_log_is_unreadable(site: Site) -> None:
     """Better now than after a long run."""
-    if error := read_kmsg(site.paths.of_node(this_node()).kernel_log, "", None).error:
-        remedy = finding("log.unreadable", HOST, error).next_step
-        print(f"The result will be INCOMPLETE, as the kernel log cannot be read ({error}). {remedy}", file=sys.stderr)
+    look = Checker(site).look(with_gpus=False)
+    for found in findings_in(look.present):
+        if found.code == "log.unreadable":
+            print(f"The result will be INCOMPLETE. {found.title}: {found.evidence}. {found.next_step}", file=sys.stderr)

@@ -6,9 +6,9 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from typing import get_args
 
-from pantheon_accept.model.records import CampaignReport, NodeReport, encode
+from pantheon_accept.model.records import CampaignReport, NodeReport, NodeReports, encode
 from pantheon_accept.model.results import Backend
-from pantheon_accept.report.terminal import campaign_text, node_text
+from pantheon_accept.report.terminal import as_text
 from pantheon_accept.site.file import Skippable
 
 RESULTS = "pantheon-accept-results"
@@ -35,13 +35,13 @@ def add_backend(parser: ArgumentParser) -> None:
     )
 
 
-def show(report: NodeReport | CampaignReport, as_json: bool, after: Sequence[str] = ()) -> int:
+def show(report: NodeReport | NodeReports | CampaignReport, as_json: bool, after: Sequence[str] = ()) -> int:
     """Prints the report and returns its exit status, which holds even if the reader has gone."""
     if as_json:
         output = encode(report)
     else:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        text = node_text(report, colour) if isinstance(report, NodeReport) else campaign_text(report, colour)
+        text = as_text(report, colour)
         output = "\n".join([text, *([""] if after else []), *after, ""]).encode(errors="replace")
     try:
         with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:

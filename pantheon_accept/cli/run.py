@@ -3,6 +3,7 @@ from pathlib import Path
 
 from pantheon_accept.cli import common
 from pantheon_accept.model.errors import InputError
+from pantheon_accept.node.check import Checker
 from pantheon_accept.node.request import Request
 from pantheon_accept.node.run import Run
 from pantheon_accept.node.run_directory import fault_map
@@ -44,11 +45,10 @@ def execute(arguments: Namespace) -> int:
         backend=arguments.backend,
         inject=arguments.inject,
         seed=arguments.seed,
-        skip=arguments.skip,
     )
     with progress_bar(planned_seconds(steps)) as show_progress:
         show_progress("checking the node and building")
-        run = Run(load_site(arguments.site), request)
+        run = Run(Checker(load_site(arguments.site), arguments.skip), request)
         report = run.execute(show_progress)
     if arguments.fault_map:
         write_atomically(arguments.fault_map, fault_map(run.record.results))

@@ -1,1 +1,1 @@
-"""Campaigns through ReFrame."""
+"""Campaigns through ReFrame, and the gates that hold nodes in Slurm."""

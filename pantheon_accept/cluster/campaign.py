@@ -14,7 +14,7 @@ from pantheon_accept.model.findings import finding
 from pantheon_accept.model.parts import HOST
 from pantheon_accept.model.records import Campaign, CampaignReport, NodeReport, encode, now, read_record
 from pantheon_accept.model.verdicts import Verdict, worst
-from pantheon_accept.node.run_directory import RECORD, latest_run_directory
+from pantheon_accept.node.run_directory import RECORD, first_run_directory
 from pantheon_accept.site.file import Site
 from pantheon_accept.site.hosts import checked_name, expand, fold_hosts, this_node
 from pantheon_accept.system.files import write_atomically
@@ -81,7 +81,7 @@ def gather(directory: Path) -> CampaignReport:
     except FileNotFoundError:
         raise InputError(f"{directory} holds no campaign: it has no {CAMPAIGN}") from None
     reasons = reframe.failure_reasons(directory)
-    nodes = [_node_report(directory, checked_name(node), reasons) for node in campaign.nodes]
+    nodes = [_node_report(directory, campaign, checked_name(node), reasons) for node in campaign.nodes]
     if not nodes:
         raise InputError(f"{directory / CAMPAIGN} lists no node")
     simulated = any(report.simulated for report in nodes)
@@ -89,7 +89,7 @@ def gather(directory: Path) -> CampaignReport:
         structs.replace(found, node=report.node)
         for report in nodes
         for found in report.findings
-        if found.verdict is not Verdict.HEALTHY
+        if found.verdict is not Verdict.HEALTHY or found.waived
     ]
     return CampaignReport(
         verdict=worst(report.verdict for report in nodes),
@@ -101,16 +101,21 @@ def gather(directory: Path) -> CampaignReport:
     )
 
 
-def _node_report(directory: Path, node: str, reasons: Mapping[str, str | None]) -> NodeReport:
-    run = latest_run_directory(directory / NODES, node)
+def _node_report(directory: Path, campaign: Campaign, node: str, reasons: Mapping[str, str | None]) -> NodeReport:
+    """From the campaign's own run. One that someone adds later does not replace it."""
+    run = first_run_directory(directory / NODES, node)
     if run is None:
-        why = reasons.get(node) or reasons.get(UNPINNED) or "its job never started a run"
-    else:
-        try:
-            report = read_record(run / RECORD, NodeReport)
-            if report.node == node:
-                return report
-            why = f"{run / RECORD} is the record of {report.node}"
-        except (OSError, InputError) as error:
-            why = str(error)
+        return _untested(node, reasons.get(node) or reasons.get(UNPINNED) or "its job never started a run")
+    try:
+        report = read_record(run / RECORD, NodeReport)
+    except (OSError, InputError) as error:
+        return _untested(node, str(error))
+    passed = {(result.workload, result.part.id) for result in report.results if result.status == "passed"}
+    covered = report.gpus and passed >= {(name, gpu.uuid) for name in campaign.workloads for gpu in report.gpus}
+    if report.node != node or (report.verdict in (Verdict.HEALTHY, Verdict.WATCH) and not covered):
+        return _untested(node, f"{run / RECORD} is not a record of the whole plan on every card of {node}")
+    return report
+
+
+def _untested(node: str, why: str) -> NodeReport:
     return conclude(node, [finding("node.untested", HOST, why)], Terms(None, {}))

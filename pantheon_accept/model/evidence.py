@@ -15,7 +15,7 @@ THROTTLE_NAMES = {
     HARDWARE_THERMAL: "hardware thermal",
     POWER_BRAKE: "power brake",
 }
-FABRIC_UNSUPPORTED, FABRIC_NOT_STARTED, FABRIC_IN_PROGRESS, FABRIC_COMPLETED = range(4)
+FABRIC_NOT_STARTED, FABRIC_COMPLETED = 1, 3
 LOADED_PERCENT = 50
 
 
@@ -45,6 +45,7 @@ class Gpu(Struct):
     name: str | None = None
     serial: str | None = None
     part_number: str | None = None
+    minor: int | None = None  # N of /dev/nvidiaN
     module_id: int | None = None
     vbios: str | None = None
     architecture: str | None = None  # as a compiler names it
@@ -125,6 +126,7 @@ class PciLink(Struct):
     width: int | None
     max_width: int | None
     generation: int | None
+    max_generation: int | None
     counters: dict[str, int]  # AER totals
 
 

@@ -17,6 +17,8 @@ class Finding(Struct, frozen=True):
     title: str
     evidence: str
     next_step: str
+    stale: bool = False  # logged before the first check, so at most WATCH
+    waived: bool = False
     node: str | None = None  # set where findings of several nodes are listed together
 
 

@@ -37,9 +37,16 @@ class NodeReport(Record, kw_only=True):
     order: str | None = None  # name of the node type that it was compared with
     time: datetime | None = None
     version: str = __version__
+    standing: str | None = None  # from `status` and `release`: what the gates do about the node
+    remarks: list[str] = []
 
     def verdict_of(self, part: Part) -> Verdict:
         return worst(found.verdict for found in self.findings if found.part.key == part.key)
+
+
+class NodeReports(Record, kw_only=True):
+    verdict: Verdict
+    nodes: list[NodeReport]
 
 
 class Campaign(Record, kw_only=True):
@@ -67,6 +74,10 @@ AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 def now() -> datetime:
     return datetime.now(timezone.utc).replace(microsecond=0)
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%d %H:%M UTC")
 
 
 def encode(record: Record) -> bytes:

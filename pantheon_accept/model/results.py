@@ -18,6 +18,7 @@ class WrongValue(Struct, frozen=True):
     expected: int
     actual: int
     sm: int | None
+    other_sm: int | None = None  # made `expected`, which may itself be the wrong one
 
     @property
     def xor(self) -> int:
@@ -49,6 +50,7 @@ class Result(Struct):
     signature: str | None = None
     simulated: bool = False
     injected: bool = False
+    hung: bool = False
     failure_code: int | None = None  # the runtime's, if the device could not be opened
     pass_mark: PassMark | None = None
     share_of_peak: float | None = None
@@ -60,3 +62,4 @@ class Result(Struct):
     rate_per_watt: float | None = None
     log: str | None = None  # file names in the run's directory
     telemetry: str | None = None
+    telemetry_trouble: str | None = None

@@ -1,127 +1,142 @@
 """The passive check of this node."""
 
+import time
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
 
 from msgspec import Struct, structs
 
-from pantheon_accept.model.codes import NONE, NOTE
-from pantheon_accept.model.errors import InputError
+from pantheon_accept.model.codes import NOTE
 from pantheon_accept.model.evidence import Evidence
-from pantheon_accept.model.findings import Finding, finding
+from pantheon_accept.model.findings import Finding, Gap, finding
 from pantheon_accept.model.parts import HOST
-from pantheon_accept.model.records import NodeReport, encode, now
+from pantheon_accept.model.records import NodeReport, moment, now
 from pantheon_accept.node.collect import Collection
-from pantheon_accept.node.history import History, read_history
-from pantheon_accept.probes.kmsg import read_kmsg
+from pantheon_accept.node.history import EventMark, History
+from pantheon_accept.node.state import State
+from pantheon_accept.probes.kmsg import LogTail
 from pantheon_accept.site.catalogue import catalogue
 from pantheon_accept.site.file import Site, Skippable
 from pantheon_accept.site.hosts import this_node
-from pantheon_accept.system.files import locked, write_atomically
 from pantheon_accept.verdict.conclude import conclude, findings_in
 from pantheon_accept.verdict.inventory import with_silent_gpus_named
-from pantheon_accept.verdict.node import judge_events, judge_present
+from pantheon_accept.verdict.log import judge_new_lines
+from pantheon_accept.verdict.node import judge_events, judge_present, log_gaps
 from pantheon_accept.verdict.terms import Outcome, Terms
 
-LOCK_SECONDS = 10
+FRESHEST_SNAPSHOT_SECONDS = 3600
 
 
 class Look(Struct):
     evidence: Evidence
-    outcomes: list[Outcome]
+    present: list[Outcome]
+    events: list[Finding]  # new and remembered, as they were first seen
+    remembered: list[Finding]  # held faults and events, with their times
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [*self.remembered, *self.present]
 
 
 class Checker:
     """Looks at this node, once or many times."""
 
-    def __init__(self, site: Site, skip: Sequence[Skippable] = ()) -> None:
+    def __init__(self, site: Site, skip: Sequence[Skippable] = (), state: State | None = None) -> None:
         self.site = site
         self.node = this_node()
         self.paths = site.paths.of_node(self.node)
-        self._skip = sorted({*site.skip, *skip})
-        self._state = Path(self.paths.state, self.node)
-        self._history = History()  # carries a run on when the state directory is unusable
+        self.state = state or State.of(self.paths, self.node)
+        self.driver_seconds = site.limits.driver_seconds
+        self.skip = sorted({*site.skip, *skip})
+        self.real_node_simulated = False
+        self._disregarded: set[EventMark] | None = None
 
     @cached_property
     def terms(self) -> Terms:
-        return Terms(self.site.order_for(self.node), catalogue(), self.site.overrides)
+        waivers = self.site.waivers_for(self.node, now().date())
+        return Terms(self.site.order_for(self.node), catalogue(), self.site.overrides, waivers)
 
-    def collect(self) -> Collection:
-        return Collection(self.paths, self._state, self.site.limits.driver_seconds)
+    def collect(self, with_gpus: bool = True) -> Collection:
+        return Collection(self.paths, self.state.directory, self.driver_seconds if with_gpus else None)
 
-    def look(self, acknowledge: bool = False) -> Look:
-        collection = self.collect()
-        outcomes: list[Outcome] = []
-        if self.terms.order is None and self.site.node_types:
-            outcomes.append(finding("order.unlisted", HOST, f"{self.node} is in no node type"))
-        evidence = collection.finish()
+    def disregard_the_past(self) -> set[EventMark]:
+        """From now on, holds and the events seen so far are left out, unless they happen again."""
+        self._disregarded = {event.mark for event in self.state.history.read().events}
+        return self._disregarded
 
-        path = self._state / ("history-simulated.json" if evidence.driver.simulated else "history.json")
-        trouble: Exception | None = None
-        with ExitStack() as stack:
-            try:
-                self._load_history(stack, path, acknowledge)
-            except (OSError, InputError) as error:
-                trouble = error
-            look = self._judge(evidence, collection.boot_id, acknowledge)
-            try:
-                if trouble is None:
-                    write_atomically(path, encode(self._history))
-            except OSError as error:
-                trouble = error
-        if trouble and (evidence.gpus or evidence.bus or self._history.gpus):
-            outcomes.append(finding("state.unusable", HOST, f"so a new error could pass for an old one: {trouble}"))
-        return Look(look.evidence, look.outcomes + outcomes)
+    def look(self, with_gpus: bool = True) -> Look:
+        """Without GPUs, only the kernel log is judged and the driver is not called."""
+        collection = self.collect(with_gpus)
+        terms, earlier = self.terms, self.state.history.read()
+        with LogTail(self.paths.kernel_log, collection.boot_id) as tail:
+            if "kernel-log" not in self.skip:
+                tail.read_ahead(earlier.cursor)  # while the driver is answering
+            evidence = collection.finish(with_bus="pci-bus" not in self.skip)
+            if evidence.driver.simulated and earlier.simulated is False:
+                self.state, self.real_node_simulated = State(None, 0), True
+            with self.state.history.editing() as history:
+                history.match(evidence.driver)
+                if "kernel-log" not in self.skip:
+                    evidence.log = tail.events_after(history.cursor)
+                look = self._judge(evidence, history) if with_gpus else self._judge_log(evidence, history)
 
-    def _load_history(self, stack: ExitStack, path: Path, acknowledge: bool) -> None:
-        """The lock is held until `stack` closes. What a disk gone read-only still holds is read without it."""
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(locked(path.with_suffix(".lock"), LOCK_SECONDS))
-        finally:
-            try:
-                stored = read_history(path)
-                self._history = stored if stored != History() else self._history
-            except InputError:
-                if not acknowledge:
-                    raise
-                path.replace(path.with_suffix(".damaged"))
+        if terms.order is None and self.site.node_types and with_gpus:
+            look.present.append(finding("order.unlisted", HOST, f"{self.node} is in no node type"))
+        self._recall(look, history, collection.boot_id)
+        trouble = self.state.history.trouble or self.state.gates.trouble
+        if trouble and (evidence.gpus or evidence.bus or history.gpus):
+            look.present.append(finding("state.unusable", HOST, f"so a new error could pass for an old one: {trouble}"))
+        return look
 
-    def _judge(self, evidence: Evidence, boot_id: str, acknowledge: bool) -> Look:
-        history = self._history
-        if acknowledge:
-            history.gpus = []
+    def _judge(self, evidence: Evidence, history: History) -> Look:
         evidence = with_silent_gpus_named(evidence, history.gpus)
-        if "kernel-log" not in self._skip:
-            evidence.log = read_kmsg(self.paths.kernel_log, boot_id, history.cursor)
-        present = list(judge_present(evidence, self.terms, self._skip))
-        new = judge_events(evidence, self.terms, history.baselines, findings_in(present))
-        history.update(evidence, new)
-        past = [event.recalled() for event in history.events]
-        if acknowledge:
-            history.events = []
-            past = [_acknowledged(found) for found in past]
-        return Look(evidence, [*present, *past, *(found for found in new if found.verdict is NOTE)])
+        present = list(judge_present(evidence, self.terms, self.skip))
+        new = judge_events(evidence, self.terms, history.baselines, findings_in(present), history.gpus)
+        history.note_hardware(evidence)
+        history.note_events(evidence, new, self.terms)
+        return Look(evidence, present + [found for found in new if found.verdict is NOTE], [], [])
+
+    def _judge_log(self, evidence: Evidence, history: History) -> Look:
+        if evidence.log is None or (self.terms.order and self.terms.order.gpus == 0):
+            return Look(evidence, [], [], [])
+        history.note_events(evidence, judge_new_lines(evidence.log, history.gpus, evidence.bus, ()), self.terms)
+        return Look(evidence, list(log_gaps(evidence.log)), [], [])
+
+    def _recall(self, look: Look, history: History, boot_id: str) -> None:
+        events = [event for event in history.events if event.mark not in (self._disregarded or ())]
+        holds = self.state.gates.read().holds
+        if published := self.state.published:
+            snapshot = published.history.read()
+            events += snapshot.events
+            holds = holds + published.gates.read().holds
+            look.present = [_from_snapshot(outcome, snapshot, boot_id) for outcome in look.present]
+        look.events = [event.finding for event in events]
+        look.remembered = [hold.described() for hold in holds] if self._disregarded is None else []
+        look.remembered += (event.recalled() for event in events)
 
     def report(self, evidence: Evidence, outcomes: Iterable[Outcome], simulated: bool = False) -> NodeReport:
         report = conclude(self.node, outcomes, self.terms, simulated or evidence.driver.simulated)
-        report.gpus, report.ports, report.host = evidence.gpus, evidence.ports, evidence.host
-        report.driver, report.time = evidence.driver.version, now()
-        return report
+        return structs.replace(
+            report,
+            gpus=evidence.gpus,
+            ports=evidence.ports,
+            host=evidence.host,
+            driver=evidence.driver.version,
+            time=now(),
+        )
 
 
-def _acknowledged(found: Finding) -> Finding:
-    return structs.replace(found, verdict=NOTE, action=NONE, next_step="Acknowledged; it will not be shown again.")
+def _from_snapshot(outcome: Outcome, snapshot: History, boot_id: str) -> Outcome:
+    """What root read of the kernel log lately stands in for a log that this user may not read."""
+    unreadable = isinstance(outcome, Finding) and outcome.code == "log.unreadable"
+    this_boot = snapshot.cursor is not None and snapshot.cursor.boot_id == boot_id
+    if unreadable and this_boot and abs(time.time() - snapshot.log_read) < FRESHEST_SNAPSHOT_SECONDS:
+        return Gap(f"kernel log after {moment(snapshot.log_read)}", "only root's gates can read it here")
+    return outcome
 
 
-def check(site: Site, *, skip: Sequence[Skippable] = (), acknowledge: bool = False) -> NodeReport:
-    """Checks this node without loading it.
-
-    `acknowledge` forgets past events and cards that are gone, as after a repair. What is still
-    wrong is still reported.
-    """
+def check(site: Site, *, skip: Sequence[Skippable] = ()) -> NodeReport:
+    """Checks this node without loading it."""
     checker = Checker(site, skip)
-    look = checker.look(acknowledge)
+    look = checker.look()
     return checker.report(look.evidence, look.outcomes)

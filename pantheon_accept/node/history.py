@@ -1,73 +1,89 @@
 """What a node remembers between checks: the log cursor, counter baselines, its cards, and past events.
 
 An event is seen once, and the kernel's ring may then overwrite it. So a FAULT is remembered until
-it is acknowledged or its card is replaced, and a WATCH for a day.
+the node is released or the card is replaced, and a WATCH for a day.
 """
 
 from collections.abc import Sequence
-from datetime import datetime, timezone
-from pathlib import Path
 
 from msgspec import Struct, structs
 
-from pantheon_accept.model.evidence import Baseline, Evidence, LogCursor
+from pantheon_accept.model.codes import FAULT, NOTE
+from pantheon_accept.model.evidence import Baseline, DriverReport, Evidence, LogCursor
 from pantheon_accept.model.findings import Finding
+from pantheon_accept.model.holds import AFTER_REPAIR
 from pantheon_accept.model.parts import Part
-from pantheon_accept.model.records import Record, read_record
+from pantheon_accept.model.records import Record, moment
 from pantheon_accept.model.verdicts import Verdict
-from pantheon_accept.verdict.conclude import merged
+from pantheon_accept.verdict.conclude import merged, overridden
 from pantheon_accept.verdict.node import baselines_of
+from pantheon_accept.verdict.terms import Terms
 
 WATCH_SECONDS = 24 * 3600
+EventMark = tuple[str, tuple[str, str], int]
 
 
 class Event(Struct):
     time: float
     finding: Finding
+    times_seen: int = 1
+
+    @property
+    def mark(self) -> EventMark:
+        """Changes when the event happens again, whatever the clock has done."""
+        return self.finding.code, self.finding.part.key, self.times_seen
 
     def recalled(self) -> Finding:
         found = self.finding
-        when = datetime.fromtimestamp(self.time, timezone.utc).strftime("%Y-%m-%d %H:%M UTC")
-        after = (
-            " After the repair, run `pantheon-accept check --acknowledge`." if found.verdict is Verdict.FAULT else ""
-        )
-        return structs.replace(found, evidence=f"{found.evidence} (seen {when})", next_step=found.next_step + after)
+        step = found.next_step + (AFTER_REPAIR if found.verdict is FAULT else "")
+        return structs.replace(found, evidence=f"{found.evidence} (seen {moment(self.time)})", next_step=step)
 
 
 class History(Record, kw_only=True):
+    simulated: bool | None = None  # unknown until a driver has answered
     cursor: LogCursor | None = None
+    log_read: float = 0
     baselines: dict[str, Baseline] = {}
     gpus: list[Part] = []
     events: list[Event] = []
 
-    def update(self, evidence: Evidence, new: Sequence[Finding]) -> None:
-        if evidence.log:
-            self.cursor = evidence.log.cursor
+    def match(self, driver: DriverReport) -> None:
+        """A real driver starts afresh on what a simulation left."""
+        if driver.version and not driver.simulated and self.simulated:
+            self.cursor, self.baselines, self.gpus, self.events = None, {}, [], []
+        if driver.version:
+            self.simulated = driver.simulated
+
+    def note_hardware(self, evidence: Evidence) -> None:
+        present = {gpu.pci: gpu.part for gpu in evidence.gpus if gpu.pci and gpu.uuid}
+        uuids = {part.id for part in present.values()}
+        replaced = {old.id for old in self.gpus if old.pci in present and old.id not in uuids}
+        self.gpus = [*present.values(), *(old for old in self.gpus if old.pci not in present and old.id not in uuids)]
+        self.events = [event for event in self.events if event.finding.part.id not in replaced]
+        self.baselines = {key: baseline for key, baseline in self.baselines.items() if key not in replaced}
         for key, baseline in baselines_of(evidence).items():
             # A counter that could not be read this time keeps its old value, or its growth would be lost.
             earlier = self.baselines[key].counters if key in self.baselines else {}
             self.baselines[key] = Baseline(baseline.time, earlier | baseline.counters)
 
-        present = {gpu.pci: gpu.part for gpu in evidence.gpus if gpu.pci and gpu.uuid}
-        uuids = {part.id for part in present.values()}
-        self.gpus = [*present.values(), *(old for old in self.gpus if old.pci not in present and old.id not in uuids)]
+    def note_events(self, evidence: Evidence, new: Sequence[Finding], terms: Terms) -> None:
+        """Findings are kept as the rules gave them. The site's overrides decide only for how long."""
+        if evidence.log and not evidence.log.error:
+            self.cursor, self.log_read = evidence.log.cursor, evidence.time
 
-        def still_holds(event: Event) -> bool:
-            part = event.finding.part
-            replaced = part.kind == "gpu" and part.id and part.id not in uuids and part.pci in present
-            recent = evidence.time - event.time < WATCH_SECONDS
-            return not replaced and (recent or event.finding.verdict is Verdict.FAULT)
+        def verdict(found: Finding) -> Verdict:
+            return overridden(found, terms).verdict
 
-        events = {(event.finding.code, event.finding.part.key): event for event in self.events if still_holds(event)}
-        for found in merged(found for found in new if found.verdict is not Verdict.HEALTHY):
-            earlier_event = events.get((found.code, found.part.key))
-            if earlier_event is None or earlier_event.finding.verdict is not Verdict.FAULT:
-                events[found.code, found.part.key] = Event(evidence.time, found)
+        events = {
+            event.mark[:2]: event
+            for event in self.events
+            if verdict(event.finding) is FAULT or evidence.time - event.time < WATCH_SECONDS
+        }
+        for found in merged(found for found in new if verdict(found) is not NOTE):
+            earlier = events.get((found.code, found.part.key))
+            if earlier and verdict(earlier.finding) is FAULT:
+                earlier.times_seen += verdict(found) is FAULT
+            else:
+                times_seen = earlier.times_seen + 1 if earlier else 1
+                events[found.code, found.part.key] = Event(evidence.time, found, times_seen)
         self.events = list(events.values())
-
-
-def read_history(path: Path) -> History:
-    try:
-        return read_record(path, History)
-    except FileNotFoundError:
-        return History()

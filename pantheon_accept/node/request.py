@@ -1,6 +1,7 @@
 """What a run is asked to do, and what can be refused before it starts."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from msgspec import Struct
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.evidence import Gpu
 from pantheon_accept.model.results import Backend
-from pantheon_accept.site.file import Site, Skippable
+from pantheon_accept.site.file import Site
 from pantheon_accept.workloads.presets import MEMORY_FAULTS, PRESETS, Step
 
 
@@ -19,7 +20,9 @@ class Request(Struct, kw_only=True):
     backend: Backend | None = None
     inject: str | None = None
     seed: int | None = None
-    skip: Sequence[Skippable] = ()
+    environment: Mapping[str, str] = os.environ  # says which cards are visible
+    prebuilt_only: bool = False
+    silence_seconds: float | None = None
 
     def __post_init__(self) -> None:
         if self.seed is not None and not 0 <= self.seed < 1 << 64:

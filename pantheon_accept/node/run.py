@@ -1,13 +1,14 @@
 """A run of workloads on this node, with a passive look before and after each step."""
 
-import os
 import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from math import inf
 from pathlib import Path
 
 from msgspec import structs
 
+from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.evidence import Gpu
 from pantheon_accept.model.findings import Finding, Gap, finding
 from pantheon_accept.model.parts import HOST
@@ -19,11 +20,10 @@ from pantheon_accept.node.run_directory import new_run_directory
 from pantheon_accept.node.run_record import RunRecord
 from pantheon_accept.node.selection import select_gpus, why_not_loadable
 from pantheon_accept.node.step import StepRunner
-from pantheon_accept.site.file import Site
 from pantheon_accept.verdict.conclude import findings_in
 from pantheon_accept.verdict.terms import Outcome, gap
-from pantheon_accept.verdict.workloads import is_slow, judge_peers
-from pantheon_accept.workloads.build import find_or_build
+from pantheon_accept.verdict.workloads import is_slow, judge_cuda_start, judge_peers
+from pantheon_accept.workloads.build import find_or_build, find_prebuilt
 from pantheon_accept.workloads.presets import Step
 from pantheon_accept.workloads.runner import Settings, part_of
 from pantheon_accept.workloads.toolchain import blas_candidates
@@ -34,37 +34,42 @@ Tick = Callable[[], None]
 class Run:
     """Creating it refuses what cannot be done. `execute` then always leaves a record."""
 
-    def __init__(self, site: Site, request: Request) -> None:
-        check_pass_marks(site)
-        self._request = request
-        self._checker = Checker(site, request.skip)
+    def __init__(self, checker: Checker, request: Request) -> None:
+        check_pass_marks(checker.site)
+        self._request, self._checker = request, checker
         look = self._checker.look()
         present, paths = look.evidence.gpus, self._checker.paths
         self._backend = backend = request.backend or backend_for(present)
 
         usable = [gpu for gpu in present if backend in ("cpu", backend_for([gpu]))]
-        self._gpus = select_gpus(usable, request.gpus, os.environ)
+        self._gpus = select_gpus(usable, request.gpus, request.environment)
         self._cpu_alone = backend == "cpu" and not present and self._has_no_gpus_by_design(look)
         if self._cpu_alone:
             self._gpus = [Gpu()]
-        # Built before any load, so that a missing compiler is not found out halfway.
-        binaries = {
-            name: find_or_build(backend, "host" if backend == "cpu" else name or "unknown", Path(paths.builds))
-            for name in {gpu.architecture for gpu in self._gpus if self._cpu_alone or (gpu.uuid and not gpu.lost)}
-        }
+        # Built before any load. A card with no binary is skipped, and the rest of the node is still judged.
+        binaries: dict[str | None, Path] = {}
+        self._unbuilt: dict[str | None, str] = {}
+        find = find_prebuilt if request.prebuilt_only else find_or_build
+        for name in {gpu.architecture for gpu in self._gpus if self._cpu_alone or (gpu.uuid and not gpu.lost)}:
+            try:
+                binaries[name] = find(backend, "host" if backend == "cpu" else name or "unknown", Path(paths.builds))
+            except InputError as error:
+                self._unbuilt[name] = str(error)
 
         directory = new_run_directory(request.out, self._checker.node)
         self.record = RunRecord(self._checker, directory, look.evidence, backend == "cpu" or bool(request.inject))
         self.record.outcomes += self._in_scope(look)
         self.record.outcomes += (gap(gpu, "workloads", "not selected") for gpu in present if gpu not in self._gpus)
+        if request.whole_node and backend == "cpu" and not look.evidence.driver.simulated:
+            self.record.outcomes.append(finding("workload.skipped", HOST, "the CPU back end tests no card"))
         settings = Settings(
             backend=backend,
             seed=random.getrandbits(32) if request.seed is None else request.seed,
             inject=request.inject,
             blas=blas_candidates(backend, paths.blas),
-            silence_seconds=site.limits.workload_silence_seconds,
+            silence_seconds=min(checker.site.limits.workload_silence_seconds, request.silence_seconds or inf),
         )
-        self._runner = StepRunner(directory, binaries, settings, paths.nvml, site.limits.driver_seconds)
+        self._runner = StepRunner(directory, binaries, settings, paths.nvml, checker.driver_seconds)
 
     def execute(self, progress: Callable[[str], None]) -> NodeReport:
         """`progress` is called often, with the step under way."""
@@ -87,6 +92,7 @@ class Run:
     def _run_step(self, step: Step, tick: Tick) -> None:
         results = self._attempt(step, self._gpus, tick)
         self.record.outcomes += judge_peers(results, self._gpus)
+        self.record.outcomes += judge_cuda_start(results, self.record.evidence.host.uptime_seconds)
         for preset in step.presets:
             if slow := [result for result in results if result.workload == preset.name and is_slow(result)]:
                 self._confirm(slow, structs.replace(step, name=f"{preset.name}-rerun", presets=(preset,)), tick)
@@ -106,9 +112,10 @@ class Run:
         record, start = self.record, len(self.record.results)
         loadable = []
         for gpu in gpus:
-            if reason := None if self._cpu_alone else why_not_loadable(gpu, record.evidence.gpu(gpu.part)):
+            unfit = not self._cpu_alone and why_not_loadable(gpu, record.evidence.gpu(gpu.part))
+            if reason := unfit or self._unbuilt.get(gpu.architecture):
                 for preset in step.presets:
-                    record.add(Result(preset.name, gpu.part, "skipped", self._backend, reason))
+                    record.add(Result(preset.name, part_of(gpu), "skipped", self._backend, reason))
             else:
                 loadable.append(gpu)
         ran = len(record.results)

@@ -16,9 +16,9 @@ def new_run_directory(out: Path, node: str) -> Path:
     return new_numbered_directory(out / node, "run")
 
 
-def latest_run_directory(out: Path, node: str) -> Path | None:
+def first_run_directory(out: Path, node: str) -> Path | None:
     runs = numbered_directories(out / node, "run")
-    return runs[max(runs)] if runs else None
+    return runs[min(runs)] if runs else None
 
 
 def fault_map(results: Iterable[Result]) -> bytes:

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import structs
 
 from pantheon_accept.model.evidence import Evidence, Gpu
-from pantheon_accept.model.findings import finding
+from pantheon_accept.model.findings import Gap, finding
 from pantheon_accept.model.parts import HOST
 from pantheon_accept.model.records import NodeReport, encode
 from pantheon_accept.model.results import Result
@@ -15,6 +15,7 @@ from pantheon_accept.node.run_directory import FAULT_MAP, RECORD, fault_map
 from pantheon_accept.system.files import write_atomically
 from pantheon_accept.verdict import workloads as rules
 from pantheon_accept.verdict.growth import growth
+from pantheon_accept.verdict.links import IDLE_LINK
 from pantheon_accept.verdict.node import baselines_of, judge_events
 from pantheon_accept.verdict.terms import Outcome
 from pantheon_accept.workloads.presets import PRESETS
@@ -57,7 +58,12 @@ class RunRecord:
     def save(self) -> NodeReport:
         order = list(dict.fromkeys(result.workload for result in self.results))
         results = sorted(self.results, key=lambda result: (order.index(result.workload), result.part.key))
-        outcomes = list(self.outcomes)
+        loaded = {(result.part.index,) for result in results if result.readings and result.readings.loaded}
+        outcomes = [
+            outcome
+            for outcome in self.outcomes
+            if not (isinstance(outcome, Gap) and outcome.why == IDLE_LINK and outcome.gpus in loaded)
+        ]
         for result in results:
             limit = PRESETS[result.workload].limit
             outcomes += rules.judge_result(result, limit, self._gpu_of(result), self._checker.terms)

@@ -7,7 +7,7 @@ from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.evidence import DriverReport, Gpu
 from pantheon_accept.model.findings import Gap, finding
 from pantheon_accept.model.parts import HOST
-from pantheon_accept.model.records import NodeReport
+from pantheon_accept.model.records import NodeReport, now
 from pantheon_accept.model.verdicts import Verdict
 from pantheon_accept.probes.saved_log import read_saved_log
 from pantheon_accept.probes.saved_smi import SavedSmi, read_saved_smi
@@ -31,7 +31,7 @@ def judge(
         raise InputError("give a file to judge: --kernel-log or --nvidia-smi")
     saved = SavedSmi() if nvidia_smi is None else read_saved_smi(Path(nvidia_smi))
     gpus = list({gpu.part.key: gpu for snapshot in saved.snapshots for gpu in snapshot.gpus}.values())
-    terms = Terms(_order(site, node, gpus), catalogue(), site.overrides)
+    terms = Terms(_order(site, node, gpus), catalogue(), site.overrides, site.waivers_for(node, now().date()))
 
     outcomes: list[Outcome] = []
     if nvidia_smi is None:
@@ -42,7 +42,7 @@ def judge(
         outcomes.append(Gap("kernel log", "none was given"))
     else:
         log = read_saved_log(Path(kernel_log))
-        outcomes += judge_log(log, gpus)
+        outcomes += judge_log(log, [gpu.part for gpu in gpus])
         if log.error:
             outcomes.append(finding("file.unusable", HOST, f"{kernel_log}: {log.error}"))
 

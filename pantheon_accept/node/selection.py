@@ -15,7 +15,7 @@ _VARIABLES = {  # in the order that the runtime applies them
 }
 
 
-def _by_uuid(gpus: Sequence[Gpu], word: str) -> Gpu | None:
+def by_uuid(gpus: Sequence[Gpu], word: str) -> Gpu | None:
     """Like CUDA, this takes any prefix that only one card has."""
     found = [gpu for gpu in gpus if gpu.uuid and gpu.uuid.lower().startswith(word.lower())]
     return found[0] if len(found) == 1 and word.lower().startswith("gpu-") else None
@@ -36,7 +36,7 @@ def _filtered(gpus: list[Gpu], variable: str, environment: Mapping[str, str]) ->
     in_bus_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.name for gpu in working}) == 1
     chosen: list[Gpu] = []
     for word in words:
-        gpu = _by_uuid(gpus, word)
+        gpu = by_uuid(gpus, word)
         if re.fullmatch(r"\d{1,4}", word) and int(word) < len(working):
             gpu = working[int(word)]
         if gpu is None:
@@ -72,7 +72,7 @@ def _named(gpus: Sequence[Gpu], word: str) -> list[Gpu]:
     if match := re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", word):
         found = [by_index.get(index) for index in range(int(match[1]), int(match[2] or match[1]) + 1)]
     else:
-        found = [_by_uuid(gpus, word)]
+        found = [by_uuid(gpus, word)]
     if not found or None in found:
         raise InputError(f"--gpu {word} is not a card that this process can see; it sees {fold(by_index) or 'none'}")
     return [gpu for gpu in found if gpu]
@@ -86,7 +86,13 @@ def why_not_loadable(at_start: Gpu, gpu: Gpu | None) -> str | None:
         return "its UUID could not be read"
     if gpu.mig:
         return "it is split by MIG, so it cannot be tested whole"
-    # In a container, other people's processes are invisible, but their memory is not.
-    if gpu.processes or (gpu.memory_used_mib or 0) > MOST_IDLE_MIB:
-        return f"it is in use ({gpu.processes or 0} processes, {gpu.memory_used_mib or 0} MiB)"
-    return None
+    return (use := in_use(gpu)) and f"it is in use ({use})"
+
+
+def in_use(gpu: Gpu) -> str | None:
+    """In a container, other people's processes are invisible, but their memory is not.
+
+    On Grace systems the host's page cache spills into the card's memory, so there only processes count.
+    """
+    busy = gpu.processes or (not gpu.c2c and (gpu.memory_used_mib or 0) > MOST_IDLE_MIB)
+    return f"{gpu.processes or 0} processes, {gpu.memory_used_mib or 0} MiB" if busy else None

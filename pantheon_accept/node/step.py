@@ -31,15 +31,17 @@ class StepRunner:
         with ExitStack() as stack:
             telemetry = self._start_telemetry(stack, step, gpus, self._directory / f"{stem}-telemetry.csv")
             since = dict.fromkeys((gpu.part for gpu in gpus), time.monotonic())
+            results: list[Result] = []
 
             def measured(result: Result) -> None:
                 if telemetry:
                     _add_readings(result, summarise(telemetry.since(result.part.id, since[result.part])))
                     result.telemetry = f"{stem}-telemetry.csv"
                     since[result.part] = time.monotonic()
+                results.append(result)
                 deliver(result)
 
-            workloads = []
+            workloads: list[Workload] = []
             for gpu in gpus:
                 log = self._directory / (f"{stem}.log" if gpu.index is None else f"{stem}-gpu{gpu.index}.log")
                 workloads.append(Workload(self._binaries[gpu.architecture], step, gpu, self._settings, log, measured))
@@ -50,6 +52,10 @@ class StepRunner:
                 for source in sources:
                     source.pump()
                 tick()
+            if telemetry:
+                telemetry.wait_for_every_card(self._driver_seconds)
+                for result in results:
+                    result.telemetry_trouble = telemetry.trouble.get(result.part.id or "")
 
     def _start_telemetry(self, stack: ExitStack, step: Step, gpus: Sequence[Gpu], series: Path) -> Telemetry | None:
         uuids = [gpu.uuid for gpu in gpus if gpu.uuid and gpu.vendor == "nvidia"]
@@ -58,7 +64,7 @@ class StepRunner:
         telemetry = Telemetry(self._nvml, uuids, step.seconds * len(step.presets))
         stack.callback(lambda: write_atomically(series, telemetry.as_csv()))
         stack.enter_context(telemetry.child)
-        telemetry.wait_for_first_sample(self._driver_seconds)
+        telemetry.wait_for_every_card(self._driver_seconds)
         return telemetry
 
 

@@ -13,27 +13,43 @@ from msgspec import structs
 
 from pantheon_accept.model.evidence import Readings
 from pantheon_accept.probes import nvml
+from pantheon_accept.system.process import wait_for_output
 
-SHORTEST_INTERVAL_SECONDS = 0.1
+SHORTEST_INTERVAL_SECONDS, LONGEST_INTERVAL_SECONDS = 0.1, 1.0
 MOST_SAMPLES = 1000
 FEWEST_LOADED_SAMPLES = 2
 
 
 class Telemetry:
     def __init__(self, library: str, uuids: Sequence[str], seconds: float) -> None:
+        self.trouble: dict[str, str] = {}  # by UUID
         self._series: dict[str, list[tuple[float, Readings]]] = {uuid: [] for uuid in uuids}
         self._started = time.monotonic()
-        self.child = nvml.watch(library, max(seconds / MOST_SAMPLES, SHORTEST_INTERVAL_SECONDS), uuids)
+        self._heard = dict.fromkeys(uuids, self._started)
+        # Cards are asked at least every second, to notice one that stops answering. Long steps keep fewer answers.
+        self._keep_every = seconds / MOST_SAMPLES
+        interval = min(max(self._keep_every, SHORTEST_INTERVAL_SECONDS), LONGEST_INTERVAL_SECONDS)
+        self.child = nvml.watch(library, interval, uuids)
 
-    def wait_for_first_sample(self, seconds: float) -> None:
-        """Or a short workload could be over before the sampler has started."""
-        next(iter(self.child.lines_within(seconds)), None)
+    def wait_for_every_card(self, seconds: float) -> None:
+        """Before a step, so that a short one is sampled at all. After it, to know that no card hung the sampler."""
+        start = time.monotonic()
+        while (silent := [uuid for uuid, heard in self._heard.items() if heard <= start]) and not self.child.at_end:
+            if time.monotonic() - start > seconds:
+                break
+            wait_for_output([self.child], seconds / 10)
+            self.pump()
+        for uuid in silent:
+            self.trouble.setdefault(uuid, "its telemetry stopped")
 
     def pump(self) -> None:
-        for line in self.child.read_lines():
-            for uuid, readings in nvml.parse_sample(line).items():
-                if uuid in self._series:
-                    self._series[uuid].append((time.monotonic(), readings))
+        for sample in filter(None, map(nvml.parse_sample, self.child.read_lines())):
+            series = self._series[sample.uuid]
+            self._heard[sample.uuid] = now = time.monotonic()
+            if sample.error:
+                self.trouble[sample.uuid] = sample.error
+            if not series or self._keep_every < LONGEST_INTERVAL_SECONDS or now - series[-1][0] >= self._keep_every:
+                series.append((now, sample.readings))
 
     def since(self, uuid: str | None, start: float) -> list[Readings]:
         return [readings for moment, readings in self._series.get(uuid or "", []) if moment > start]

@@ -90,8 +90,14 @@ def watch(library: str, interval_seconds: float, uuids: Sequence[str]) -> Child:
     return _start(library, str(interval_seconds), *uuids)
 
 
-def parse_sample(line: str) -> dict[str, Readings]:
+class Sample(Struct):
+    uuid: str
+    readings: Readings
+    error: str | None
+
+
+def parse_sample(line: str) -> Sample | None:
     try:
-        return msgspec.json.decode(line, type=dict[str, Readings])
+        return msgspec.json.decode(line, type=Sample)
     except msgspec.DecodeError:
-        return {}
+        return None

@@ -7,7 +7,7 @@ import ctypes
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pynvml as nvml
@@ -96,7 +96,8 @@ class Card:
     def fields(self, ids: list[int] | list[tuple[int, int]]) -> list[int | None]:
         """The call can succeed while each field fails by itself."""
         values: list[int | None] = [None] * len(ids)
-        for position, entry in enumerate(self.get("FieldValues", ids) or [] if ids else []):
+        entries = self.get("FieldValues", ids) if ids else None
+        for position, entry in enumerate(entries or ()):
             if entry.nvmlReturn == nvml.NVML_SUCCESS:
                 values[position] = int(getattr(entry.value, _UNION_MEMBERS[entry.valueType]))
             else:
@@ -142,6 +143,7 @@ class Card:
             "name": self.get("Name"),
             "serial": self.get("Serial"),
             "part_number": self.get("BoardPartNumber"),
+            "minor": self.get("MinorNumber"),
             "module_id": self.get("ModuleId", ctypes.c_uint()),
             "vbios": self.get("VbiosVersion"),
             "architecture": self.get("CudaComputeCapability", then=lambda level: f"sm_{level[0]}{level[1]}"),
@@ -255,6 +257,15 @@ def _print_gpu(index: int) -> None:
     _print({"answered": index, "gpu": None if values is None else values | {"index": index}})
 
 
+def _for_each(function: Callable[[Any], None], cards: Iterable[object]) -> None:
+    """A thread each, so that one hung card does not hide the others."""
+    threads = [threading.Thread(target=function, args=(card,)) for card in cards]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
 def _print_driver(**values: object) -> None:
     try:
         simulated = nvml.nvmlSystemGetNVMLVersion().endswith("simulated")
@@ -266,18 +277,16 @@ def _print_driver(**values: object) -> None:
 def _snapshot() -> None:
     count = nvml.nvmlDeviceGetCount()
     _print_driver(version=nvml.nvmlSystemGetDriverVersion(), attached=count)
-    # A thread each, so that one hung card does not hide the others.
-    threads = [threading.Thread(target=_print_gpu, args=(index,)) for index in range(count)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    _for_each(_print_gpu, range(count))
 
 
-def _watch(interval: float, uuids: list[str]) -> None:
-    cards = {uuid: Card(nvml.nvmlDeviceGetHandleByUUID(uuid)) for uuid in uuids}
+def _watch(interval: float, uuid: str) -> None:
+    handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
     while True:
-        _print({uuid: card.readings() for uuid, card in cards.items()})
+        card = Card(handle)
+        readings = card.readings()
+        error = card.lost or "; ".join(f"{name}: {text}" for name, text in card.errors.items())
+        _print({"uuid": uuid, "readings": readings, "error": error or None})
         time.sleep(interval)
 
 
@@ -288,7 +297,7 @@ def main(library: str, interval: str = "", *uuids: str) -> None:
             nvml.nvmlLib = ctypes.CDLL(library)
         nvml.nvmlInit()
         if interval:
-            _watch(float(interval), list(uuids))
+            _for_each(lambda uuid: _watch(float(interval), uuid), uuids)
         else:
             _snapshot()
     except nvml.NVMLError as error:

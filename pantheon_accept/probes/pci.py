@@ -48,7 +48,6 @@ def _read_gpu(vendor: Literal["nvidia", "amd"], directory: str, paths: Paths) ->
 
 
 def _read_link(directory: str) -> PciLink:
-    speed = re.match(r"\d+(\.\d+)?", read_attribute(f"{directory}/current_link_speed") or "")
     totals = {
         name: re.search(r"^TOTAL_ERR_\w+ (\d+)", read_attribute(f"{directory}/{file}") or "", re.MULTILINE)
         for name, file in _AER_FILES.items()
@@ -57,9 +56,15 @@ def _read_link(directory: str) -> PciLink:
         pci=os.path.basename(directory),
         width=_width(f"{directory}/current_link_width"),
         max_width=_width(f"{directory}/max_link_width"),
-        generation=_GENERATIONS.get(float(speed[0])) if speed else None,
+        generation=_generation(f"{directory}/current_link_speed"),
+        max_generation=_generation(f"{directory}/max_link_speed"),
         counters={name: int(total[1]) for name, total in totals.items() if total},
     )
+
+
+def _generation(path: str) -> int | None:
+    speed = re.match(r"\d+(\.\d+)?", read_attribute(path) or "")
+    return _GENERATIONS.get(float(speed[0])) if speed else None
 
 
 def _width(path: str) -> int | None:

@@ -21,16 +21,17 @@ _SYSLOG_TIME = rf"(?:[^\W\d]{{2,9}}\.? +\d{{1,2}} [\d:.]{{8,}}|(?:\w{{3}} )?{_IS
 _KMSG = r"(?P<priority>\d+),\d+,\d+,[^;]*;"
 _FABRIC_MANAGER = r"\[[^\[\]]{8,40}\] \[[A-Z]+\] \[tid \d+\] "
 _LEVEL = r"<(?P<raw_priority>\d+)>|(?P<facility>[a-z\d]+) *:[a-z]+ *: "
-_WALL_TIME = rf"(?:{_SYSLOG_TIME} [\w.-]+ )?kernel: |{_ISO_TIME} "
+_WALL_TIME = rf"(?:{_SYSLOG_TIME} [\w.-]+ )?kernel(?:\[0\])?: |{_ISO_TIME} "
 _BRACKETED_TIME = r"\[(?=[^\[\]]*\d[.:]\d)[^\[\]]{3,60}\] ?"  # dmesg -T is localised
 _CALLER = r"\[ *[TC]\d+\] "
 # No part can skip text, so a prefix never reaches into a name that a user chose.
 _PREFIX = re.compile(rf"{_KMSG}|{_FABRIC_MANAGER}|(?:{_LEVEL})?(?:{_WALL_TIME})?(?:{_BRACKETED_TIME})?(?:{_CALLER})?")
-_OTHER_PROGRAM = re.compile(rf"{_SYSLOG_TIME} [\w.-]+ (?!kernel:)[^\s:]+: ")
+_OTHER_PROGRAM = re.compile(rf"{_SYSLOG_TIME} [\w.-]+ (?!kernel(?:\[0\])?:)[^\s:]+: ")
 _DMESG_TIME = re.compile(r"\[|[\dT:-]+,")
 _UNSTAMPED = re.compile(r"NVRM: |Linux version |(?:nvidia[\w-]*|pci|pcieport)[ :]")
 _USER_NAMED = re.compile(r".{0,60}\[\d+\]:? ", re.DOTALL)
 _GPU_MESSAGE = re.compile(r"NVRM: (?:Xid|GPU|The NVIDIA GPU|RmInit)|SXid \(|PCIe Bus Error")
+_AMD_TROUBLE = re.compile(r"(?:\[drm\S* )?amdgpu.*(?:error|fault|reset|timeout|threshold)", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -73,7 +74,7 @@ class _Reader:
             if self._record and len(self._record) < _LONGEST_RECORD:
                 self._record += "\n" + line.strip()
             return
-        matters = may_matter(line)
+        matters = may_matter(line) or "amdgpu" in line
         if not matters and line.isspace():
             return
         self._opening_line = line
@@ -102,7 +103,9 @@ class _Reader:
 
     def _flush(self) -> None:
         record, self._record = self._record, ""
-        if record and not self._collector.add(record) and _is_garbled(record):
+        if _AMD_TROUBLE.match(record):
+            self._collector.log.error = f"line {self._record_line} is an amdgpu error, and those are not judged yet"
+        elif record and not self._collector.add(record) and _is_garbled(record):
             self._unreadable_line = self._unreadable_line or self._record_line
 
     def finish(self) -> KernelLog:

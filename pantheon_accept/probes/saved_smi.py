@@ -173,6 +173,10 @@ class _TextReader:
         self._end_gpu()
         snapshots = [_numbered(snapshot) for snapshot in self._snapshots]
         links_alone = DriverReport()
+        counts = [len(gpu.nvlinks or ()) for gpu in self._linked]
+        if len(counts) > 1 and 0 < counts[-1] < counts[-2] and all(self._linked[-1].nvlinks or ()):
+            self._linked.pop()  # the file ends inside its entry
+            links_alone.attached = len(counts)
         for linked in (gpu for gpu in self._linked if gpu.nvlinks is not None):
             same = [gpu for snapshot in snapshots for gpu in snapshot.gpus if linked.uuid and gpu.uuid == linked.uuid]
             for gpu in same:

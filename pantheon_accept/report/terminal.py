@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from pantheon_accept.model.findings import Finding, printable
-from pantheon_accept.model.records import CampaignReport, NodeReport
+from pantheon_accept.model.records import CampaignReport, NodeReport, NodeReports
 from pantheon_accept.model.results import Result
-from pantheon_accept.model.verdicts import USUAL_STEPS, Action
+from pantheon_accept.model.verdicts import USUAL_STEPS, Action, Verdict
 from pantheon_accept.report import words
 from pantheon_accept.site.hosts import fold_hosts
 
@@ -15,45 +15,60 @@ _COLOURS = {"HEALTHY": 32, "WATCH": 33, "FAULT": 31, "INCOMPLETE": 35, "SIMULATE
 MOST_CAMPAIGN_FINDINGS = 20
 
 
-def node_text(report: NodeReport, colour: bool = False) -> str:
+def as_text(report: NodeReport | NodeReports | CampaignReport, colour: bool = False) -> str:
+    if isinstance(report, NodeReport):
+        blocks = _node_blocks(report)
+    else:
+        blocks = _campaign_blocks(report) if isinstance(report, CampaignReport) else _nodes_blocks(report)
+    text = "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+    if colour:
+        return re.sub(rf"\b({'|'.join(_COLOURS)})\b", lambda word: f"\x1b[1;{_COLOURS[word[0]]}m{word[0]}\x1b[0m", text)
+    return text
+
+
+def _node_blocks(report: NodeReport) -> list[list[str]]:
     """The first line stands alone, for monitors that show only that."""
     name = " ".join(filter(None, (report.verdict.value, report.node, "(simulated)" if report.simulated else None)))
-    blocks = [
+    return [
         [f"{name}: {words.headline(report)}"],
         [words.SIMULATED] if report.simulated else [],
         _gpu_table(report),
         _result_table(report.results),
         *(list(_finding(found)) for found in report.findings),
         ["Not checked:", *(f"  {gap}" for gap in report.not_checked)] if report.not_checked else [],
+        report.remarks,
     ]
-    return _joined(blocks, colour)
 
 
-def campaign_text(report: CampaignReport, colour: bool = False) -> str:
-    by_verdict = defaultdict(list)
-    for node in sorted(report.nodes, key=lambda node: -node.verdict.severity):
-        by_verdict[node.verdict].append(node.node or "")
+def _campaign_blocks(report: CampaignReport) -> list[list[str]]:
     left_out = len(report.findings) - MOST_CAMPAIGN_FINDINGS
-    blocks = [
+    return [
         [f"{report.verdict.value}: {words.decision(report)}"],
         [words.SIMULATED] if report.simulated else [],
-        _table(
-            [
-                (verdict.value, words.count(len(names), "node"), fold_hosts(names))
-                for verdict, names in by_verdict.items()
-            ]
-        ),
+        _by_verdict(report.nodes),
         *(list(_finding(found)) for found in report.findings[:MOST_CAMPAIGN_FINDINGS]),
         [f"The report has {words.count(left_out, 'more finding')}."] if left_out > 0 else [],
     ]
-    return _joined(blocks, colour)
 
 
-def _joined(blocks: Sequence[Sequence[str]], colour: bool) -> str:
-    text = "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
-    if colour:
-        return re.sub(rf"\b({'|'.join(_COLOURS)})\b", lambda word: f"\x1b[1;{_COLOURS[word[0]]}m{word[0]}\x1b[0m", text)
-    return text
+def _nodes_blocks(reports: NodeReports) -> list[list[str]]:
+    """Nodes with nothing to say are folded into the table."""
+    blocks = [_by_verdict(reports.nodes)]
+    for report in reports.nodes:
+        serious = [found for found in report.findings if found.verdict is not Verdict.HEALTHY]
+        if serious or report.results or report.gpus:
+            details = [line for found in serious for line in _finding(found)]
+            blocks.append([f"{report.node}:", *(f"  {line}" for line in (*details, *report.remarks))])
+    return blocks
+
+
+def _by_verdict(nodes: Sequence[NodeReport]) -> list[str]:
+    names = defaultdict(list)
+    for node in sorted(nodes, key=lambda node: -node.verdict.severity):
+        names[node.verdict].append(node.node or "")
+    return _table(
+        [(verdict.value, words.count(len(some), "node"), fold_hosts(some)) for verdict, some in names.items()]
+    )
 
 
 def _finding(found: Finding) -> Iterator[str]:

@@ -20,7 +20,7 @@ def figure(value: float | None, unit: str | None = "") -> str:
 
 
 def label(found: Finding) -> str:
-    return "note" if found.verdict is Verdict.HEALTHY else found.verdict.value
+    return "waived" if found.waived else "note" if found.verdict is Verdict.HEALTHY else found.verdict.value
 
 
 def pcie(gpu: Gpu) -> str:

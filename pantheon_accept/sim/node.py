@@ -59,6 +59,7 @@ _WRAPPER = """\
 cd {directory} || exit 3
 case " $* " in *" idle "*) ;; *) echo $$ > "busy-$CUDA_VISIBLE_DEVICES" ;; esac
 [ -f "hook-$CUDA_VISIBLE_DEVICES" ] && . "./hook-$CUDA_VISIBLE_DEVICES"
+for word; do shift; case $word in library=*) ;; *) set -- "$@" "$word" ;; esac; done
 exec nice {binary} "$@"
 """
 
@@ -78,7 +79,7 @@ def build_programs(builds: Path) -> Programs:
 def site_paths(root: Path) -> dict[str, str]:
     """The [paths] of a site file that leads the product to the nodes under `root`."""
     places = {"sysfs": "sys", "proc": "proc", "dev": "dev", "kernel_log": "kmsg", "builds": "builds"}
-    within = places | {"nvml": "libnvidia-ml.so.1"}
+    within = places | {"nvml": "libnvidia-ml.so.1", "syslog": "syslog"}
     return {key: f"{root}/{{node}}/{name}" for key, name in within.items()} | {"state": f"{root}/state"}
 
 
@@ -92,7 +93,8 @@ class Node:
         wrapper = _WRAPPER.format(
             directory=shlex.quote(str(self.directory)), binary=shlex.quote(str(programs.workloads))
         )
-        self.write(f"builds/{binary_stem('cpu', 'host')}-simulated", wrapper).chmod(0o755)
+        for stem in (binary_stem("cpu", "host"), binary_stem("cuda", "sm_90a")):
+            self.write(f"builds/{stem}-simulated", wrapper).chmod(0o755)
         shutil.copy(programs.nvml, self.directory / "libnvidia-ml.so.1")
         self._make_host()
         self.set(-1, init="ok", version="580.105.08", count=gpus)
@@ -154,7 +156,8 @@ class Node:
         self.write(f"hook-{self.uuid(gpu)}", shell)
 
     def plant_memory_fault(self, gpu: int, kind: str) -> None:
-        self.before_workload(gpu, f'case " $* " in *" march "* | *" read "*) set -- "$@" inject={kind} ;; esac')
+        plant = f'case $word in march | read) set -- "$@" inject={kind} ;; esac'
+        self.before_workload(gpu, f'for word; do shift; set -- "$@" "$word"; {plant}; done')
 
     def lose(self, gpu: int) -> None:
         self.log(f"NVRM: GPU at PCI:{self.pci(gpu)[:-2]}: {self.uuid(gpu)}")
@@ -179,7 +182,7 @@ class Node:
 
     def _make_gpu(self, index: int) -> None:
         identity = {"uuid": self.uuid(index), "serial": self._serial(index), "pci": f"0 {_BUSES[index]} 0"}
-        self.set(index, loaded=False, link=None, module_id=index + 1, **identity, **_HEALTHY)
+        self.set(index, loaded=False, link=None, module_id=index + 1, minor=index, **identity, **_HEALTHY)
         self.set(index, loaded=True, link=None, **_HEALTHY_LOADED)
         self.write(f"dev/nvidia{index}", "")
         self.write(f"proc/driver/nvidia/gpus/{self.pci(index)}/information", f"Model: {MODEL}")

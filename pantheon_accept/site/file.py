@@ -1,6 +1,7 @@
 """The site file: the order, the terms and where things are. docs/site-file.md describes each key."""
 
 import os
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,11 +17,13 @@ from pantheon_accept.site.durations import parse_duration
 from pantheon_accept.site.hosts import host_list
 
 SYSTEM_SITE_FILE = Path("/etc/pantheon-accept/site.toml")
+SYSTEM_STATE = "/var/lib/pantheon-accept"
 SYSTEM_BUILDS = "/var/cache/pantheon-accept"
 LARGEST_BYTES = 1 << 20
 
 Count = Annotated[int, Meta(ge=0)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Duration = str | float
 Skippable = Literal["kernel-log", "pci-bus"]
 
 
@@ -35,7 +38,7 @@ def _own_directory(as_root: str, variable: str, under_home: str) -> str:
 
 
 def _state_directory() -> str:
-    return _own_directory("/var/lib/pantheon-accept", "XDG_STATE_HOME", "~/.local/state")
+    return _own_directory(SYSTEM_STATE, "XDG_STATE_HOME", "~/.local/state")
 
 
 def _builds_directory() -> str:
@@ -49,6 +52,8 @@ class Paths(Table, frozen=True):
     proc: str = "/proc"
     dev: str = "/dev"
     kernel_log: str = "/dev/kmsg"
+    syslog: str = "/dev/log"
+    metrics: str = ""  # empty: in the node's state directory
     nvml: str = ""  # empty: wherever the dynamic loader finds it
     blas: str = ""
 
@@ -73,7 +78,7 @@ class NodeType(Table, frozen=True):
 
 class Plan(Table, frozen=True):
     workloads: Annotated[list[str], Meta(min_length=1)]
-    duration: str | float | None = None
+    duration: Duration | None = None
     mem: Annotated[float, Meta(gt=0, le=100)] | None = None
     backend: Backend | None = None
 
@@ -85,6 +90,34 @@ class Plan(Table, frozen=True):
 class Limits(Table, frozen=True):
     driver_seconds: Positive = 20
     workload_silence_seconds: Positive = 120
+
+
+class Gates(Table, frozen=True):
+    observe_only: bool = False
+    cap_percent: Annotated[float, Meta(ge=0, le=100)] = 10
+    sweep: Literal["idle", "always", "never"] = "idle"
+    slurm_gpu_order: Literal["pci", "minor"] | list[Count] | None = None
+    sweep_interval: Duration = "10m"
+    sweep_age: Duration = "1d"
+    boot_grace: Duration = "10m"
+    memory_grace: Duration = "2m"
+    clear_after: Duration = "15m"
+    # Inside BatchStartTimeout, the timeout that install-hooks suggests, Slurm's 60 s and NHC's 30 s.
+    prolog_deadline: Duration = 8
+    epilog_deadline: Duration = 40
+    health_deadline: Duration = 40
+    nhc_deadline: Duration = 20
+
+    def seconds(self, name: str) -> float:
+        return parse_duration(getattr(self, name))
+
+
+class Waiver(Table, frozen=True):
+    code: str
+    reason: Annotated[str, Meta(min_length=1)]
+    expires: date  # its last day, in UTC
+    part: str | None = None
+    nodes: str | None = None
 
 
 class Acceptance(Table, frozen=True):
@@ -107,6 +140,8 @@ class Site(Table, frozen=True):
     node_types: list[NodeType] = []
     plans: dict[str, Plan] = {}
     overrides: dict[str, str] = {}
+    waivers: list[Waiver] = []
+    gates: Gates = Gates()
     skip: list[Skippable] = []
     limits: Limits = Limits()
     acceptance: Acceptance = Acceptance()
@@ -118,6 +153,10 @@ class Site(Table, frozen=True):
         if len(kinds) > 1:
             raise InputError(f"node {node} is in two node types of the site file: {kinds[0].name} and {kinds[1].name}")
         return kinds[0] if kinds else None
+
+    def waivers_for(self, node: str | None, today: date) -> list[Waiver]:
+        current = (waiver for waiver in self.waivers if today <= waiver.expires)
+        return [waiver for waiver in current if waiver.nodes is None or (node and node in host_list(waiver.nodes))]
 
     def plan(self, name: str) -> Plan:
         plans = BUILT_IN_PLANS | self.plans
@@ -172,6 +211,12 @@ def _validate(site: Site) -> None:
             raise InputError(f"[overrides] names {code!r}, which is no finding code")
         if verdict.upper() not in Verdict.__members__:
             raise InputError(f"[overrides] gives {code} the verdict {verdict!r}; use {', '.join(Verdict.__members__)}")
+    for waiver in site.waivers:
+        if describe(waiver.code) is None:
+            raise InputError(f"a waiver names {waiver.code!r}, which is no finding code")
+    for name, annotation in Gates.__annotations__.items():
+        if annotation == Duration and site.gates.seconds(name) < 1 and name.endswith("_deadline"):
+            raise InputError(f"gates.{name} is under a second")
     for plan in site.plans.values():
         if plan.duration is not None:
             parse_duration(plan.duration)

@@ -1,20 +1,21 @@
 """From the rules' outcomes to a node's report. Every caller's verdict is made here."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from msgspec import structs
 
-from pantheon_accept.model.findings import Finding, Gap
+from pantheon_accept.model.findings import Finding, Gap, printable
+from pantheon_accept.model.parts import HOST, pci_address
 from pantheon_accept.model.records import NodeReport
-from pantheon_accept.model.verdicts import Verdict, worst
+from pantheon_accept.model.verdicts import Action, Verdict, worst
 from pantheon_accept.verdict.score import risk_score
 from pantheon_accept.verdict.terms import Outcome, Terms
 
 
 def conclude(node: str | None, outcomes: Iterable[Outcome], terms: Terms, simulated: bool = False) -> NodeReport:
     outcomes = list(outcomes)
-    findings = [overridden(found, terms.overrides) for found in merged(findings_in(outcomes))]
+    findings = [adjusted(found, terms) for found in merged(findings_in(outcomes))]
     findings.sort(key=lambda found: (-found.verdict.severity, -risk_score([found]), found.part.key))
     return NodeReport(
         node=node,
@@ -41,15 +42,29 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
 
 def _merge(group: list[Finding]) -> Finding:
     first = max(group, key=lambda found: found.verdict.severity)
-    others = len({found.evidence for found in group if found.verdict is first.verdict}) - 1
-    evidence = first.evidence + (f" (and {others} more like it)" if others else "")
+    # Several cards can say the same of the host. A remark in brackets does not make a new sighting.
+    others = len({found.evidence.partition(" (")[0] for found in group if found.verdict is first.verdict}) - 1
+    evidence = first.evidence + (f" (and {others} more like it)" if others and first.part == HOST else "")
     best_known = max((found.part for found in group), key=lambda part: (part.index is not None, part.id is not None))
     return structs.replace(first, evidence=evidence, part=best_known)
 
 
-def overridden(found: Finding, overrides: Mapping[str, str]) -> Finding:
-    verdict = Verdict(overrides.get(found.code, found.verdict.value).upper())
-    if verdict is found.verdict:
+def adjusted(found: Finding, terms: Terms) -> Finding:
+    """With the site's overrides and waivers applied."""
+    found = overridden(found, terms)
+    names = {name.lower() for name in (found.part.id, found.part.serial, found.part.pci) if name}
+    for waiver in terms.waivers if found.verdict is not Verdict.HEALTHY else ():
+        if waiver.code == found.code and (
+            not waiver.part or (pci_address(waiver.part) or waiver.part.lower()) in names
+        ):
+            step = printable(f"Waived until {waiver.expires}: {waiver.reason}")
+            return structs.replace(found, verdict=Verdict.HEALTHY, action=Action.NONE, next_step=step, waived=True)
+    return found
+
+
+def overridden(found: Finding, terms: Terms) -> Finding:
+    verdict = Verdict(terms.overrides.get(found.code, found.verdict.value).upper())
+    if verdict is found.verdict or found.waived or (found.stale and verdict is Verdict.FAULT):
         return found
     remark = f"{found.evidence} (the site file changes this from {found.verdict.value})"
     return structs.replace(found, verdict=verdict, evidence=remark)

@@ -63,8 +63,6 @@ def judge_growth(evidence: Evidence, baselines: Mapping[str, Baseline], order: N
     for gpu in evidence.gpus:
         if gpu.uuid and gpu.uuid in baselines:
             yield from _gpu_growth(gpu, *since_baseline(gpu.uuid, gpu.counters))
-        elif count := gpu.counters.get("ecc_uncorrectable_volatile"):
-            yield finding("ecc.earlier", gpu.part, f"{count} since the driver was loaded")
 
     parts = {gpu.pci: gpu.part for gpu in evidence.gpus}
     for card in evidence.bus or []:

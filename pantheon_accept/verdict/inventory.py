@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
+from pantheon_accept.model.codes import INCOMPLETE
 from pantheon_accept.model.evidence import BusGpu, Evidence, Gpu, Host
 from pantheon_accept.model.findings import Gap, finding
 from pantheon_accept.model.parts import HOST, Part
@@ -36,7 +37,7 @@ def with_silent_gpus_named(evidence: Evidence, known: Sequence[Part]) -> Evidenc
     if len(nameless) == len(silent):  # NVML counts in order of address
         quiet = [structs.replace(gpu, pci=address) for gpu, address in zip(nameless, sorted(silent), strict=True)]
     else:
-        quiet = [Gpu(pci=address, lost=seen) for address, seen in silent.items()] or nameless
+        quiet = [Gpu(pci=at, lost=seen) for at, seen in silent.items() if nameless or at in before] or nameless
     for position, gpu in enumerate(quiet):
         if gpu.uuid is None and gpu.pci in before:
             quiet[position] = structs.replace(gpu, uuid=before[gpu.pci].id, serial=before[gpu.pci].serial)
@@ -52,14 +53,20 @@ def gpu_inventory(evidence: Evidence, order: NodeType | None) -> Outcomes:
         return
 
     count = max(len(evidence.gpus), len(listed) + len(unlisted))
-    if evidence.driver.failure != "absent" or _for_our_driver(evidence) or (order and not count):
+    bound = [card for card in _for_our_driver(evidence) if card.driver]
+    if evidence.driver.failure == "absent" and bound and (order is None or bound[0].may_be_hidden):
+        seen = f"{evidence.driver.failure_text}, yet the kernel's driver has the cards, as in a container"
+        yield finding("driver.absent", HOST, seen, INCOMPLETE)
+    elif evidence.driver.failure != "absent" or _for_our_driver(evidence) or (order and evidence.bus is None):
         yield from judge_driver(evidence.driver)
     for card in unlisted:
         part = Part("gpu", pci=card.link.pci)
         if card.driver not in ("nvidia", None):
-            yield finding("gpu.hidden", part, f"it is bound to {card.driver}", step="Bind it to the nvidia driver.")
+            yield finding("gpu.other_driver", part, f"it is bound to {card.driver}")
         elif card.may_be_hidden and not evidence.driver.failure:
             yield finding("gpu.hidden", part, "it is on the bus, but this job or container may not open it")
+        elif not evidence.driver.failure:
+            yield finding("gpu.unlisted", part, "it has never been seen working")
 
     if not order and not count:
         yield finding("gpu.none", HOST, "this machine has no GPU on its PCI bus, and none is declared for it")

@@ -10,6 +10,7 @@ from pantheon_accept.site.file import NodeType
 from pantheon_accept.verdict.terms import Outcomes, Terms, gap
 
 CATALOGUE_WIDTH = 16
+IDLE_LINK = "links slow down at idle, so it is judged only under load"
 FABRIC_START_SECONDS = 600
 
 
@@ -28,6 +29,12 @@ def _expected_width(gpu: Gpu, terms: Terms) -> tuple[int, str, Verdict]:
     return _expected(terms.order.pcie_width if terms.order else None, possible)
 
 
+def _expected_generation(gpu: Gpu, terms: Terms) -> tuple[int, str, Verdict]:
+    model = terms.model_of(gpu)
+    possible = model.pcie_generation if model else gpu.max_pcie_generation
+    return _expected(terms.order.pcie_generation if terms.order else None, possible)
+
+
 def pcie(gpu: Gpu, terms: Terms) -> Outcomes:
     if not uses_pcie(gpu, terms):
         yield gap(gpu, "PCIe link", "host traffic uses C2C")
@@ -38,16 +45,14 @@ def pcie(gpu: Gpu, terms: Terms) -> Outcomes:
     elif gpu.readings.pcie_width < width:
         yield finding("pcie.narrow", gpu.part, f"x{gpu.readings.pcie_width}; {source} x{width}", verdict)
 
-    model = terms.model_of(gpu)
-    possible = model.pcie_generation if model else gpu.max_pcie_generation
-    generation, source, verdict = _expected(terms.order.pcie_generation if terms.order else None, possible)
+    generation, source, verdict = _expected_generation(gpu, terms)
     seen = gpu.readings.pcie_generation
     if seen is None:
         yield gap(gpu, "PCIe speed")
     elif seen < generation and gpu.readings.loaded:
         yield finding("pcie.slow", gpu.part, f"Gen{seen} under load; {source} Gen{generation}", verdict)
     elif seen < generation:
-        yield gap(gpu, "PCIe speed", "links slow down at idle, so it is judged only under load")
+        yield gap(gpu, "PCIe speed", IDLE_LINK)
 
 
 def pcie_path(gpu: Gpu, card: BusGpu, terms: Terms) -> Outcomes:
@@ -59,6 +64,22 @@ def pcie_path(gpu: Gpu, card: BusGpu, terms: Terms) -> Outcomes:
         if bridge.width and bridge.width < min(width, own_width, bridge.max_width or 0):
             seen = f"x{bridge.width} at bridge {bridge.pci} above the card; {source} x{width}"
             yield finding("pcie.narrow", gpu.part, seen, verdict)
+    generation, source, verdict = _expected_generation(gpu, terms)
+    # Only the card's own link slows at idle. AMD cards have bridges inside, which slow with it.
+    for bridge in card.bridges[1:] if uses_pcie(gpu, terms) and gpu.vendor == "nvidia" else []:
+        if bridge.generation and bridge.generation < min(generation, bridge.max_generation or 0):
+            seen = f"Gen{bridge.generation} at bridge {bridge.pci} above the card; {source} Gen{generation}"
+            yield finding("pcie.slow", gpu.part, seen, verdict)
+
+
+def _expected_nvlinks(gpu: Gpu, reported: int, terms: Terms) -> int | None:
+    if terms.order and terms.order.nvlinks is not None:
+        return terms.order.nvlinks
+    if terms.lone_gpu:  # as in a virtual machine: it has nothing to link to
+        return None
+    if model := terms.model_of(gpu):
+        return model.nvlinks
+    return reported if "SXM" in (gpu.name or "") else None
 
 
 def nvlink(gpu: Gpu, terms: Terms) -> Outcomes:
@@ -66,10 +87,7 @@ def nvlink(gpu: Gpu, terms: Terms) -> Outcomes:
     if gpu.nvlinks is None:
         yield gap(gpu, "NVLink", "hidden by MIG" if gpu.mig else "not reported")
         return
-    model = terms.model_of(gpu)
-    expected = terms.order.nvlinks if terms.order else None
-    if expected is None:
-        expected = model.nvlinks if model else len(gpu.nvlinks) if "SXM" in (gpu.name or "") else None
+    expected = _expected_nvlinks(gpu, len(gpu.nvlinks), terms)
     up = sum(gpu.nvlinks)
     down = fold(link for link, is_up in enumerate(gpu.nvlinks) if not is_up)
     which = f"; down: {down}" if down else ""
@@ -83,12 +101,16 @@ def nvlink(gpu: Gpu, terms: Terms) -> Outcomes:
         yield gap(gpu, "NVLink", "no link is up and none is declared")
 
 
+def is_booting(uptime_seconds: float | None) -> bool:
+    return uptime_seconds is not None and uptime_seconds < FABRIC_START_SECONDS
+
+
 def fabric(gpu: Gpu, uptime_seconds: float | None) -> Outcomes:
     if not gpu.fabric_state:
         yield gap(gpu, "NVLink fabric state")
     elif gpu.fabric_state != evidence.FABRIC_COMPLETED:
         state = "not started" if gpu.fabric_state == evidence.FABRIC_NOT_STARTED else "in progress"
-        booting = uptime_seconds is not None and uptime_seconds < FABRIC_START_SECONDS
+        booting = is_booting(uptime_seconds)
         seen = f"{gpu.part}: registration is {state}" + (", shortly after boot" if booting else "")
         yield finding("fabric.not_ready", HOST, seen, INCOMPLETE if booting else FAULT)
     elif gpu.fabric_ok is False:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import structs
 
 from pantheon_accept.model.codes import FAULT, INSPECT, NONE, NOTE, REBOOT, RESET, RETEST, WATCH
-from pantheon_accept.model.evidence import BusGpu, Gpu, KernelLog, LogEvent
+from pantheon_accept.model.evidence import BusGpu, KernelLog, LogEvent
 from pantheon_accept.model.findings import Finding, finding
 from pantheon_accept.model.parts import HOST, Part
 from pantheon_accept.model.verdicts import USUAL_STEPS, Action, Verdict
@@ -17,12 +17,12 @@ _XID74_ECHOES = 1 << 1 | 1 << 20
 _NVLINK5 = {f"xid.{number}" for number in range(144, 151)}
 _LOST = ("xid.79", "gpu.lost")
 _CONFIRMING = {"gpu.lost", "gpu.recovery", "remap.failed", "remap.pending", "pages.pending", "ecc.earlier"}
-_CONFIRMING |= {"nvlink.down", "fabric.not_ready", "driver.stuck"}
+_CONFIRMING |= {"gpu.unlisted", "nvlink.down", "fabric.not_ready", "driver.stuck"}
 
 
-def judge_log(log: KernelLog, gpus: Sequence[Gpu] = (), bus: Sequence[BusGpu] | None = None) -> list[Finding]:
+def judge_log(log: KernelLog, gpus: Sequence[Part] = (), bus: Sequence[BusGpu] | None = None) -> list[Finding]:
     """`bus` is None for a saved log, where nothing says which GPU is below which port."""
-    parts = {gpu.pci: gpu.part for gpu in gpus if gpu.pci}
+    parts = {gpu.pci: gpu for gpu in gpus}
 
     def gpu_at(pci: str) -> Part:
         part = parts.get(pci, Part("gpu", pci=pci))
@@ -111,12 +111,22 @@ def _as_consequence(found: Finding, cause: Finding) -> Finding:
     return structs.replace(found, verdict=NOTE, action=NONE, next_step=step)
 
 
-def discount_old(logged: list[Finding], present: Sequence[Finding]) -> list[Finding]:
+def judge_new_lines(
+    log: KernelLog, gpus: Sequence[Part], bus: Sequence[BusGpu] | None, present: Sequence[Finding]
+) -> list[Finding]:
+    logged = judge_log(log, gpus, bus)
+    return _discount_old(logged, present) if log.predates_checks else logged
+
+
+def _discount_old(logged: list[Finding], present: Sequence[Finding]) -> list[Finding]:
     """Lines from before a node's first check may tell of a fault that was since repaired."""
     confirmed = {found.part.key for found in present if found.code in _CONFIRMING}
 
     def discounted(found: Finding) -> Finding:
-        if found.verdict is not FAULT or found.part.key in confirmed or (confirmed and found.part.kind != "gpu"):
+        if found.part.key in confirmed or (confirmed and found.part.kind != "gpu"):
+            return found
+        found = structs.replace(found, stale=True)
+        if found.verdict is not FAULT:
             return found
         seen = f"logged before the first check, and not confirmed by the present state. {found.evidence}"
         return structs.replace(found, verdict=WATCH, action=RETEST, evidence=seen, next_step=USUAL_STEPS[RETEST])

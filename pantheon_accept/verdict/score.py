@@ -23,6 +23,8 @@ def _cause(found: Finding) -> str:
     family = found.code.partition(".")[0]
     if found.code in ("gpu.lost", "gpu.recovery"):
         return "xid"
+    if found.code == "ecc.earlier":
+        return "ecc.uncorrectable"
     return family if family in _SINGLE_CAUSES else found.code
 
 

@@ -1,13 +1,13 @@
 """What a node is judged against."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from pantheon_accept.model.evidence import Gpu
 from pantheon_accept.model.findings import Finding, Gap
 from pantheon_accept.site.catalogue import Model
-from pantheon_accept.site.file import NodeType
+from pantheon_accept.site.file import NodeType, Waiver
 
 Outcome = Finding | Gap
 Outcomes = Iterator[Outcome]
@@ -17,6 +17,8 @@ class Terms(Struct, frozen=True):
     order: NodeType | None
     models: Mapping[str, Model]
     overrides: Mapping[str, str] = {}
+    waivers: Sequence[Waiver] = ()  # those in force today on this node
+    lone_gpu: bool = False
 
     def model_of(self, gpu: Gpu) -> Model | None:
         return self.models.get(gpu.name or "")

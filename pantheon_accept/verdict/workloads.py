@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
-from pantheon_accept.model.codes import NONE
+from pantheon_accept.model.codes import FAULT, INCOMPLETE, NONE
 from pantheon_accept.model.evidence import Gpu
 from pantheon_accept.model.findings import Finding, finding
 from pantheon_accept.model.parts import HOST
 from pantheon_accept.model.results import CounterStatus, Limit, PassMark, Result
 from pantheon_accept.model.verdicts import Verdict, worst
 from pantheon_accept.verdict.gpu import READING_RULES
+from pantheon_accept.verdict.links import is_booting
 from pantheon_accept.verdict.terms import Outcomes, Terms, gap
 from pantheon_accept.verdict.wrong_data import describe_memory_errors, describe_product_errors
 
@@ -38,8 +39,10 @@ def pass_mark(result: Result, limit: Limit | None, gpu: Gpu, terms: Terms) -> Pa
     if peak is None:
         return None
     source = f"{GROSS_FLOOR:.0%} of the datasheet"
-    if gpu.power_limit_w and gpu.default_power_limit_w and gpu.power_limit_w < gpu.default_power_limit_w:
-        peak *= gpu.power_limit_w / gpu.default_power_limit_w
+    model = terms.model_of(gpu)
+    full_watts = gpu.default_power_limit_w or (model.watts if model else 0)
+    if gpu.power_limit_w and gpu.power_limit_w < full_watts:
+        peak *= gpu.power_limit_w / full_watts
         source += f", scaled to the {gpu.power_limit_w:.0f} W limit"
     return PassMark(round(peak * GROSS_FLOOR, 1), source)
 
@@ -63,12 +66,12 @@ def judge_result(result: Result, limit: Limit | None, gpu: Gpu, terms: Terms) ->
         yield _wrong_data(result)
     elif result.status == "skipped":
         yield finding("workload.skipped", part, result.reason or "")
-    elif result.backend == "cuda" and result.failure_code in _CUDA_UNUSABLE:
-        yield finding("cuda.unusable", HOST, f"{part}: {result.reason}")
     elif result.status == "incomplete":
-        yield finding("workload.incomplete", part, f"{name}: {result.reason}")
+        yield finding("workload.hung" if result.hung else "workload.incomplete", part, f"{name}: {result.reason}")
     else:
         yield from _judge_rate(result, limit, gpu, terms)
+    if result.telemetry_trouble:
+        yield finding("gpu.unreadable", part, f"{result.telemetry_trouble} (during {name})")
     if result.readings:
         for rule in READING_RULES:
             for outcome in rule(structs.replace(gpu, readings=result.readings), terms):
@@ -85,7 +88,7 @@ def _wrong_data(result: Result) -> Finding:
         first = result.first_errors[0]
         seen += f"; {describe(result.first_errors)}. First at offset {first.address:#x}"
         seen += f": expected {first.expected:#x}, got {first.actual:#x}"
-    if result.injected and result.backend != "cpu":
+    if result.injected:
         return finding("data.wrong", result.part, seen, action=NONE, step="Nothing: this error was injected.")
     return finding("data.wrong", result.part, seen)
 
@@ -105,6 +108,13 @@ def _judge_rate(result: Result, limit: Limit | None, gpu: Gpu, terms: Terms) -> 
             yield gap(gpu, f"rate of {name}", "no BLAS library could be loaded; its log says why")
         else:
             yield gap(gpu, "rates", "the model is not in the catalogue, and the site sets no pass mark")
+
+
+def judge_cuda_start(results: Sequence[Result], uptime_seconds: float | None) -> Iterator[Finding]:
+    """Only when no card could start is the node's software to blame."""
+    ran = [result for result in results if result.status != "skipped"]
+    if ran and all(result.backend == "cuda" and result.failure_code in _CUDA_UNUSABLE for result in ran):
+        yield finding("cuda.unusable", HOST, ran[0].reason or "", INCOMPLETE if is_booting(uptime_seconds) else FAULT)
 
 
 def judge_peers(results: Sequence[Result], gpus: Sequence[Gpu]) -> Iterator[Finding]:

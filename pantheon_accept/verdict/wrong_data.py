@@ -31,9 +31,10 @@ def describe_memory_errors(errors: Sequence[WrongValue]) -> str:
 
 
 def describe_product_errors(errors: Sequence[WrongValue]) -> str:
-    sms = {error.sm for error in errors if error.sm is not None}
-    if len(sms) == 1:
-        return f"SM {sms.pop()} computed them"
-    if sms:
-        return f"SMs {fold(sms)} computed them, which points at memory, cache or power and not at one SM"
-    return "run gemm_own to name the SM"
+    suspects = [{error.sm, error.other_sm} - {None} for error in errors if error.sm is not None]
+    if not suspects:
+        return "run gemm_own to name the SM"
+    if common := set.intersection(*suspects):
+        return f"SM {' or '.join(sorted(map(str, common)))} computed them"
+    sms = fold(error.sm for error in errors if error.sm is not None)
+    return f"SMs {sms} computed them, which points at memory, cache or power and not at one SM"

@@ -3,13 +3,15 @@
 import msgspec
 from msgspec import Struct
 
+from pantheon_accept.model.results import Backend
+
 
 class _Event(Struct, tag_field="event", tag=str.lower):
     pass
 
 
 class Start(_Event):
-    backend: str
+    backend: Backend
     simulated: bool
 
 
@@ -37,7 +39,7 @@ class Measurement(_Event, tag="result"):
     passes: int
     errors: int
     injected: bool
-    first_errors: list[tuple[int, int, int, int | None]]
+    first_errors: list[tuple[int, int, int, int | None, int | None]]
     bytes_covered: int | None = None
     engine: str | None = None
     signature: str | None = None

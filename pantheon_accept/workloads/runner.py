@@ -59,8 +59,9 @@ class Workload:
         self._gpu, self._deliver = gpu, deliver
         self._awaited = list(step.presets)
         self._settings, self._log = settings, log
-        self._simulated = settings.backend == "cpu"
-        self._device_open = False
+        self._backend, self._simulated = settings.backend, settings.backend == "cpu"  # until it says otherwise
+        self._device_open = self._ended = False
+        self._latest: Result | None = None
         self._failure: events.Failure | None = None
         self._last_words = ""
         # Silence catches a hang. This catches a process that talks and never ends.
@@ -73,7 +74,7 @@ class Workload:
 
     @property
     def finished(self) -> bool:
-        return self.child.at_end
+        return self._ended
 
     def pump(self) -> None:
         if self.finished:
@@ -82,25 +83,40 @@ class Workload:
             self._take(line)
         silence = time.monotonic() - self.child.last_heard
         if self.child.at_end:
-            self.stop(f"it {describe_exit(self.child.wait(EXIT_SECONDS))} without a result{self._last_words}")
+            status = self.child.wait(EXIT_SECONDS)
+            if self._awaited or status not in (0, 1):
+                self.stop(
+                    f"it {describe_exit(status)}{' without a result' * bool(self._awaited)}{self._last_words}",
+                    status is None,
+                )
+            self._ended = True
         elif silence > self._settings.silence_seconds:
-            self.stop(f"it hung: nothing was heard from it for {silence:.0f} s")
+            self.stop(f"it hung: nothing was heard from it for {silence:.0f} s", hung=True)
         elif time.monotonic() > self._deadline:
             self.stop("it ran far past its duration")
 
-    def stop(self, reason: str) -> None:
+    def stop(self, reason: str, hung: bool = False) -> None:
         """Ends the process. What it has not reported by now is incomplete, for this reason."""
         self.child.stop()
+        if not self._ended and not self._awaited and self._latest and self._latest.status == "passed":
+            # A card that cannot be closed is not well, whatever it computed.
+            self._latest.status, self._latest.reason, self._latest.hung = (
+                "incomplete",
+                f"after its result, {reason}",
+                hung,
+            )
+        self._ended = True
         while self._awaited:
             result = self._begin_result(self._awaited.pop(0))
+            result.hung = hung
             result.reason = self._failure.message if self._failure else reason
             result.failure_code = self._failure.code if self._failure and not self._device_open else None
             self._deliver(result)
 
     def _take(self, line: str) -> None:
         match events.parse_event(line):
-            case events.Start(simulated=simulated):
-                self._simulated |= simulated
+            case events.Start(backend=backend, simulated=simulated):
+                self._backend, self._simulated = backend, simulated
             case events.Device(uuid=uuid):
                 self._device_open = True
                 if uuid and uuid != self._gpu.uuid:
@@ -108,23 +124,25 @@ class Workload:
             case events.Failure() as failure:
                 self._failure = failure
             case events.Measurement() as measured if self._awaited:
-                self._deliver(self._result_of(self._awaited.pop(0), measured))
+                self._latest = self._result_of(self._awaited.pop(0), measured)
+                self._deliver(self._latest)
             case None:
                 self._last_words = f"; its last line: {line[:200]}"
 
     def _begin_result(self, preset: Preset) -> Result:
-        backend, part = self._settings.backend, part_of(self._gpu)
+        backend, part = self._backend, part_of(self._gpu)
         return Result(preset.name, part, "incomplete", backend, simulated=self._simulated, log=self._log.name)
 
     def _result_of(self, preset: Preset, measured: events.Measurement) -> Result:
         result = self._begin_result(preset)
-        copied = ("work", "verified", "errors", "seconds", "passes", "bytes_covered", "engine", "signature", "injected")
+        copied = ("work", "verified", "errors", "seconds", "passes", "bytes_covered", "engine", "signature")
         for name in copied:
             setattr(result, name, getattr(measured, name))
         if measured.unit:
             result.rate, result.unit, result.spread = measured.rate, measured.unit, measured.spread
         result.first_errors = [WrongValue(*error) for error in dict.fromkeys(measured.first_errors)]
         result.simulated |= measured.injected
+        result.injected = measured.injected and self._settings.inject is not None
         if measured.errors:
             result.status = "failed"
         elif measured.injected:

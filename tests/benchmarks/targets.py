@@ -12,6 +12,10 @@ from functools import cache
 from pathlib import Path
 
 from pantheon_accept import check, load_site
+from pantheon_accept.cluster import jobs
+from pantheon_accept.model.evidence import Gpu
+from pantheon_accept.model.holds import GateState
+from pantheon_accept.node.store import Store
 from pantheon_accept.sim.node import MODEL, Node, build_programs, site_paths
 from pantheon_accept.workloads.build import find_or_build
 from pantheon_accept.workloads.events import Measurement, parse_event
@@ -20,6 +24,7 @@ from pantheon_accept.workloads.toolchain import blas_candidates
 
 COMMAND = [sys.executable, "-c", "import sys; from pantheon_accept.cli import main; sys.exit(main())"]
 TRIALS = 500
+RING_BYTES = 1 << 20  # a full kernel log
 SCRATCH = tempfile.TemporaryDirectory()
 HERE = Path(SCRATCH.name)
 
@@ -88,18 +93,37 @@ def faults_found():
     return f"of {TRIALS}: {text}", min(found.values()) >= 0.99 * TRIALS
 
 
-def simulated_check():
+@cache
+def simulated_node():
     node = Node(HERE, "gpu017", build_programs(HERE / "builds"))
-    for number in range(5000):
-        node.log(f"IPv6: ADDRCONF(NETDEV_CHANGE): veth{number}: link becomes ready")
     paths = "".join(f"{key} = {json.dumps(path)}\n" for key, path in site_paths(HERE).items())
     order = f'[[node_types]]\nname = "a"\nnodes = "gpu[001-256]"\ngpus = 8\ngpu_model = "{MODEL}"\n'
     (HERE / "sim.toml").write_text(f"{order}[paths]\n{paths}")
-    ours, baseline = [*COMMAND, "check", "--site=sim.toml"], [sys.executable, "-c", "import pynvml"]
-    pairs = [(seconds_of(ours, SLURMD_NODENAME=node.name), seconds_of(baseline)) for _ in range(41)]
+    while (node.directory / "kmsg").stat().st_size < RING_BYTES:
+        node.log("IPv6: ADDRCONF(NETDEV_CHANGE): veth0: link becomes ready")
+    return node
+
+
+def against_pynvml(argv, **environment):
+    environment["SLURMD_NODENAME"] = simulated_node().name
+    baseline = [sys.executable, "-c", "import pynvml"]
+    pairs = [(seconds_of(argv, **environment), seconds_of(baseline)) for _ in range(41)]
     our_time, their_time = (statistics.median(times) for times in zip(*pairs, strict=True))
     ratio = our_time / their_time
     return f"{ratio:.2f} times ({our_time * 1000:.0f} ms against {their_time * 1000:.0f} ms)", ratio <= 3
+
+
+def epilog(earlier_jobs):
+    """The first run sweeps the cards, so the median is a passive one."""
+    node = simulated_node()
+    seconds_of([*COMMAND, "install-hooks", "--prefix=hooks", "--site=sim.toml"], SLURMD_NODENAME=node.name)
+    gpus = [Gpu(uuid=node.uuid(index)) for index in range(8)]
+    with Store(HERE / "state" / node.name / "gates.json", GateState, 10).editing() as state:
+        for number in range(earlier_jobs):  # the gates' own bookkeeping, without a process for each job
+            job = jobs.SlurmJob(str(number), ["0"], failed=False, shares_gpus=False)
+            jobs.note_start(state, job, gpus[:1], gpus, time.time())
+            jobs.note_end(state, job, gpus, time.time())
+    return against_pynvml([HERE / "hooks/epilog"], SLURM_JOB_ID="1", SLURM_JOB_GPUS="0,1,2,3,4,5,6,7")
 
 
 def demo():
@@ -123,7 +147,14 @@ ROWS = [
         "99%",
         faults_found,
     ),
-    ("check, 8 simulated GPUs", "", "3 times `import pynvml`", simulated_check),
+    (
+        "check, 8 simulated GPUs",
+        "",
+        "3 times `import pynvml`",
+        lambda: against_pynvml([*COMMAND, "check", "--site=sim.toml"]),
+    ),
+    ("Passive epilog, 8 simulated GPUs", "", "3 times `import pynvml`", lambda: epilog(0)),
+    ("Passive epilog, after 100,000 jobs", "", "3 times `import pynvml`", lambda: epilog(100_000)),
     ("check on a real card", "scanprobe: about 20 s", "1 s", lambda: whole_process(1, "check")),
     ("demo", "", "60 s", demo),
 ]

@@ -1,11 +1,12 @@
 #!/bin/bash
 # Usage: slurm.sh DIR COMMAND...
-# Starts a private Slurm cluster of nodes n1 to n3 in DIR, then runs the command. Call it under
+# Starts a private Slurm cluster of nodes n1 to n4 in DIR, then runs the command. Call it under
 # unshare: the network namespace keeps the daemons on loopback, and the PID namespace ends them.
+# $EXTRA_CONF is added to slurm.conf.
 set -eu
 dir=$1
 shift
-nodes=(1 2 3)
+nodes=(1 2 3 4)
 export SLURM_CONF=$dir/slurm.conf
 
 ip link set lo up
@@ -15,6 +16,8 @@ cp /etc/hosts "$dir/hosts"
 for i in "${nodes[@]}"; do echo "127.0.0.$i n$i" >>"$dir/hosts"; done
 mount --bind "$dir/hosts" /etc/hosts
 
+for i in 0 1 2 3; do ln -s /dev/null "$dir/gpu$i"; done # Slurm wants devices
+echo "Name=gpu File=$dir/gpu[0-3]" >"$dir/gres.conf"
 cat >"$SLURM_CONF" <<CONF
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)
@@ -31,8 +34,14 @@ SlurmdLogFile=$dir/%n.log
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
-NodeName=n[1-3] NodeHostname=n[1-3] NodeAddr=127.0.0.[1-3] Port=[17001-17003] CPUs=2
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,nohold_on_prolog_fail
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core
+GresTypes=gpu
+ReturnToService=1
+MessageTimeout=3
+${EXTRA_CONF:-}
+NodeName=n[1-4] NodeHostname=n[1-4] NodeAddr=127.0.0.[1-4] Port=[17001-17004] CPUs=8 Gres=gpu:4
 PartitionName=gpu Nodes=ALL Default=YES
 CONF
 

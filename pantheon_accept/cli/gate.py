@@ -1,0 +1,79 @@
+"""Exit status: 0 to let the node be, 2 to fail the hook with the reason printed, 3 if we could not tell."""
+
+import os
+import signal
+import time
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import get_args
+
+from pantheon_accept.cli import COULD_NOT_TELL
+from pantheon_accept.cluster.gate import Gate, GateResult
+from pantheon_accept.cluster.gate_setup import Hook, fallback_site, gate_seconds, trusted_site, trusted_state
+from pantheon_accept.cluster.jobs import is_roots_step_without_allocation
+from pantheon_accept.model.errors import InputError
+from pantheon_accept.node.check import Checker
+from pantheon_accept.report.prometheus import metrics_text
+from pantheon_accept.site.file import Site
+from pantheon_accept.site.hosts import this_node
+from pantheon_accept.system import syslog
+from pantheon_accept.system.files import write_atomically
+from pantheon_accept.system.trust import why_untrusted
+
+REFUSED = 2
+LOCK_SHARE = 0.15
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("hook", choices=get_args(Hook))
+    parser.add_argument("--site", metavar="FILE", help="the site file")
+    parser.add_argument("--fallback", metavar="FILE", type=Path, help="install-hooks' copy of it, used if it breaks")
+    parser.add_argument("--nhc-timeout", metavar="SECONDS", type=float, help="NHC's TIMEOUT")
+    parser.add_argument("--nhc-marks", metavar="0|1", default="1", help="NHC's MARK_OFFLINE")
+
+
+def execute(arguments: Namespace) -> int:
+    started, node = time.monotonic(), this_node()
+    if arguments.hook in ("prolog", "epilog") and is_roots_step_without_allocation(os.environ):
+        return 0
+    os.umask(0o022)  # other users read the state
+    try:
+        gate, checker = _prepare(arguments, trusted_site(arguments.site, node), started, [])
+        checker.terms  # noqa: B018 - a bad host list shows only now
+    except InputError as error:
+        stale = [f"{error}; using the site as it was at install-hooks"]
+        gate, checker = _prepare(arguments, fallback_site(arguments.fallback, node), started, stale)
+    result = gate.run(nhc_marks=arguments.nhc_marks != "0")
+    _write_metrics(checker, result)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    if result.refusal:
+        print(result.refusal)
+        return REFUSED
+    return 0 if result.knows_holds else COULD_NOT_TELL
+
+
+def _prepare(arguments: Namespace, site: Site, started: float, site_trouble: list[str]) -> tuple[Gate, Checker]:
+    seconds = gate_seconds(arguments.hook, site.gates, arguments.nhc_timeout)
+    # The last resort, left to kill us: a handler would not run while a network file system hangs.
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    node = this_node()
+    state, state_trouble = trusted_state(site.paths.of_node(node), node, LOCK_SHARE * seconds)
+    checker = Checker(site, state=state)
+    trouble = [*site_trouble, *filter(None, [state_trouble])]
+    return Gate(arguments.hook, checker, started, seconds, trouble, site_is_stale=bool(site_trouble)), checker
+
+
+def _write_metrics(checker: Checker, result: GateResult) -> None:
+    directory = checker.state.directory
+    path = Path(checker.paths.metrics) if checker.paths.metrics else directory and directory / "pantheon_accept.prom"
+    if path is None:
+        return
+    # The exporter's user may own the directory itself: we only create a new file there and rename it.
+    reason = why_untrusted(path.parent if path.parent.is_symlink() else path.parent.parent)
+    try:
+        if reason is None:
+            write_atomically(path, metrics_text(result.report, result.standing, len(result.trouble)).encode())
+    except OSError as error:
+        reason = error.strerror
+    if reason:
+        syslog.log_line(checker.paths.syslog, syslog.ERROR, f"{checker.node}: ALERT: {path} was not written: {reason}")

@@ -1,0 +1,19 @@
+from argparse import ArgumentParser, Namespace
+
+from pantheon_accept.cli import common
+from pantheon_accept.cli.on_nodes import add_nodes, show_on_nodes
+from pantheon_accept.cluster.release import status
+from pantheon_accept.node.check import Checker
+from pantheon_accept.site.file import load_site
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_nodes(parser)
+    common.add_site(parser)
+    common.add_json(parser)
+
+
+def execute(arguments: Namespace) -> int:
+    if arguments.nodes is not None:
+        return show_on_nodes(arguments, ["status"])
+    return common.show(status(Checker(load_site(arguments.site))), arguments.json)

@@ -1,0 +1,117 @@
+"""Which jobs are on this node and on which cards, known from our own prolog and epilog without asking Slurm."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from pantheon_accept.model.evidence import Gpu
+from pantheon_accept.model.findings import Finding, finding
+from pantheon_accept.model.holds import GateState, RunningJob
+from pantheon_accept.model.records import moment
+from pantheon_accept.node.selection import by_uuid, in_use
+from pantheon_accept.site.file import Gates
+
+# A job whose epilog never ran must not count as running for ever.
+LONGEST_JOB_SECONDS = 14 * 24 * 3600
+MOST_JOBS = 1000
+_FIRST_UNALLOCATED_ID = 0xFFFF0000  # Slurm's MIN_NOALLOC_JOBID; no real job gets one
+
+
+class SlurmJob(Struct):
+    """Only what slurmd itself sets is read. A job's name and comment are its user's text."""
+
+    id: str
+    gpu_words: list[str]
+    failed: bool
+    shares_gpus: bool
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> "SlurmJob":
+        lists = [
+            environment.get(name, "") for name in ("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+        ]
+        lists = [text for text in lists if text and text != "NoDevFiles"]
+        # Unset means none, not all. UUIDs leave no doubt, so they come first.
+        chosen = next((text for text in lists if text.startswith(("GPU-", "MIG-"))), lists[0] if lists else "")
+        statuses = environment.get("SLURM_JOB_EXIT_CODE2", "") + environment.get("SLURM_JOB_DERIVED_EC", "")
+        return cls(
+            id=environment.get("SLURM_JOB_ID", ""),
+            gpu_words=chosen.split(",") if chosen else [],
+            failed=bool(re.search(r"[1-9]", statuses)),
+            shares_gpus=any(
+                environment.get(name) for name in ("SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")
+            ),
+        )
+
+    def cards(self, gpus: Sequence[Gpu], order: str | list[int] | None) -> list[Gpu] | None:
+        """None if it is not certain which cards are meant."""
+        if not all(re.fullmatch(r"\d{1,4}", word) for word in self.gpu_words):
+            found = [by_uuid(gpus, word) for word in self.gpu_words]
+            return None if None in found else [gpu for gpu in found if gpu]
+        positions = sorted({int(word) for word in self.gpu_words})
+        if any(gpu.mig or gpu.lost for gpu in gpus):  # instances are numbered too, and a lost card shifts the rest
+            return None
+        if positions == list(range(len(gpus))):
+            return list(gpus)
+        numbered = _in_slurm_order(gpus, order)
+        return [numbered[at] for at in positions] if numbered and max(positions, default=0) < len(numbered) else None
+
+
+def is_roots_step_without_allocation(environment: Mapping[str, str]) -> bool:
+    """`srun --no-allocate` runs the prolog too, and it is how `release` reaches a held node."""
+    number = environment.get("SLURM_JOB_ID", "")
+    return environment.get("SLURM_JOB_UID") == "0" and number.isdecimal() and int(number) >= _FIRST_UNALLOCATED_ID
+
+
+def _in_slurm_order(gpus: Sequence[Gpu], order: str | list[int] | None) -> list[Gpu] | None:
+    """Slurm's number is a position in its GRES list: by PCI address if autodetected, otherwise by device file."""
+    by_pci = sorted(gpus, key=lambda gpu: gpu.pci or "")
+    by_minor = sorted(by_pci, key=lambda gpu: gpu.minor or 0)
+    if isinstance(order, list):
+        minors = {gpu.minor: gpu for gpu in gpus}
+        return [minors[minor] for minor in order] if set(order) <= set(minors) else None
+    if order is None:
+        return by_pci if by_pci == by_minor else None
+    return by_pci if order == "pci" else by_minor
+
+
+def forget_stale_jobs(state: GateState, boot_id: str, now: float) -> None:
+    if state.boot_id != boot_id:
+        state.boot_id, state.jobs, state.left_busy = boot_id, {}, {}
+    recent = [(name, job) for name, job in state.jobs.items() if now - job.since < LONGEST_JOB_SECONDS]
+    state.jobs = dict(recent[-MOST_JOBS:])
+
+
+def note_start(state: GateState, job: SlurmJob, cards: Sequence[Gpu] | None, gpus: Sequence[Gpu], now: float) -> None:
+    """A job whose cards are uncertain may be on any."""
+    claimed = [gpu.uuid for gpu in (gpus if cards is None else cards) if gpu.uuid]
+    free = [gpu.uuid for gpu in cards or () if gpu.uuid and not in_use(gpu)]
+    state.jobs[job.id] = RunningJob(now, claimed, free)
+    if job.gpu_words and not claimed:  # the driver did not answer
+        state.left_busy = {}
+    for uuid in claimed:
+        state.left_busy.pop(uuid, None)
+
+
+def note_end(state: GateState, job: SlurmJob, gpus: Sequence[Gpu], now: float) -> None:
+    """Only a card that this job found free, and that no other job has, can have been left busy by it."""
+    ended = state.jobs.pop(job.id, None)
+    for gpu in gpus if ended and not job.shares_gpus else ():
+        if ended and gpu.uuid in ended.found_free and in_use(gpu) and not is_claimed(state, gpu):
+            state.left_busy[gpu.uuid] = now
+
+
+def is_claimed(state: GateState, gpu: Gpu) -> bool:
+    return any(gpu.uuid in job.gpus for job in state.jobs.values())
+
+
+def memory_still_held(state: GateState, gpus: Sequence[Gpu], gates: Gates, now: float) -> Iterator[Finding]:
+    for gpu in gpus:
+        if gpu.uuid not in state.left_busy or gpu.lost:
+            continue
+        since = state.left_busy[gpu.uuid]
+        if not in_use(gpu):
+            del state.left_busy[gpu.uuid]
+        elif now - since >= gates.seconds("memory_grace"):
+            yield finding("gpu.memory_held", gpu.part, f"{in_use(gpu)}; its job ended {moment(since)}")
