@@ -11,7 +11,7 @@ from pantheon_accept.cli import COULD_NOT_TELL
 from pantheon_accept.cluster.gate import Gate, GateResult
 from pantheon_accept.cluster.gate_setup import Hook, fallback_site, gate_seconds, trusted_site, trusted_state
 from pantheon_accept.cluster.jobs import is_roots_step_without_allocation
-from pantheon_accept.model.errors import InputError
+from pantheon_accept.model.errors import SiteError
 from pantheon_accept.node.check import Checker
 from pantheon_accept.report.prometheus import metrics_text
 from pantheon_accept.site.file import Site
@@ -38,13 +38,10 @@ def execute(arguments: Namespace) -> int:
         return 0
     os.umask(0o022)  # other users read the state
     try:
-        gate, checker = _prepare(arguments, trusted_site(arguments.site, node), started, [])
-        checker.terms  # noqa: B018 - a bad host list shows only now
-    except InputError as error:
+        result = _run(arguments, trusted_site(arguments.site, node), started, [])
+    except SiteError as error:
         stale = [f"{error}; using the site as it was at install-hooks"]
-        gate, checker = _prepare(arguments, fallback_site(arguments.fallback, node), started, stale)
-    result = gate.run(nhc_marks=arguments.nhc_marks != "0")
-    _write_metrics(checker, result)
+        result = _run(arguments, fallback_site(arguments.fallback, node), started, stale)
     signal.setitimer(signal.ITIMER_REAL, 0)
     if result.refusal:
         print(result.refusal)
@@ -52,7 +49,7 @@ def execute(arguments: Namespace) -> int:
     return 0 if result.knows_holds else COULD_NOT_TELL
 
 
-def _prepare(arguments: Namespace, site: Site, started: float, site_trouble: list[str]) -> tuple[Gate, Checker]:
+def _run(arguments: Namespace, site: Site, started: float, site_trouble: list[str]) -> GateResult:
     seconds = gate_seconds(arguments.hook, site.gates, arguments.nhc_timeout)
     # The last resort, left to kill us: a handler would not run while a network file system hangs.
     signal.setitimer(signal.ITIMER_REAL, seconds)
@@ -60,7 +57,10 @@ def _prepare(arguments: Namespace, site: Site, started: float, site_trouble: lis
     state, state_trouble = trusted_state(site.paths.of_node(node), node, LOCK_SHARE * seconds)
     checker = Checker(site, state=state)
     trouble = [*site_trouble, *filter(None, [state_trouble])]
-    return Gate(arguments.hook, checker, started, seconds, trouble, site_is_stale=bool(site_trouble)), checker
+    gate = Gate(arguments.hook, checker, started, seconds, trouble, site_is_stale=bool(site_trouble))
+    result = gate.run(nhc_marks=arguments.nhc_marks != "0")
+    _write_metrics(checker, result)
+    return result
 
 
 def _write_metrics(checker: Checker, result: GateResult) -> None:

@@ -27,7 +27,7 @@ def execute(arguments: Namespace) -> int:
     prefix, site_file = arguments.prefix.absolute(), find_site_file(arguments.site)
     site = trusted_site(site_file, this_node())
     checker = Checker(site)
-    checker.terms  # noqa: B018 - refuses a bad host list before anything is written
+    site.order_for(checker.node)  # refuses a bad host list before anything is written
     install_hooks(prefix, site, site_file, checker.node)
     print(f"Wrote the hooks to {prefix}. They need the same paths on every node.\n\n{configuration_lines(prefix)}\n")
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from pantheon_accept.model.errors import InputError
+from pantheon_accept.model.errors import SiteError
 from pantheon_accept.node.state import State
 from pantheon_accept.site.file import Gates, Paths, Site, find_site_file, load_site
 from pantheon_accept.system.files import read_attribute
@@ -20,7 +20,7 @@ SHARE_OF_CALLERS_TIME = 0.75
 def trusted_site(site_file: str | Path | None, node: str) -> Site:
     path = find_site_file(site_file)
     if path and (reason := why_untrusted(path)):
-        raise InputError(f"site file {path} cannot be trusted: {reason}")
+        raise SiteError(f"site file {path} cannot be trusted: {reason}")
     return _with_trusted_paths(load_site(path), node)
 
 
@@ -29,7 +29,7 @@ def _with_trusted_paths(site: Site, node: str) -> Site:
     for name in ("nvml", "kernel_log", "sysfs", "proc"):
         chosen = getattr(paths, name)
         if chosen != getattr(Paths(), name) and (reason := why_untrusted(chosen)):
-            raise InputError(f"paths.{name} cannot be trusted: {reason}")
+            raise SiteError(f"paths.{name} cannot be trusted: {reason}")
     return site
 
 

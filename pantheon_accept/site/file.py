@@ -10,7 +10,7 @@ import tomli
 from msgspec import Meta, Struct, field, structs
 
 from pantheon_accept.model.codes import describe
-from pantheon_accept.model.errors import InputError
+from pantheon_accept.model.errors import InputError, SiteError
 from pantheon_accept.model.results import Backend
 from pantheon_accept.model.verdicts import Verdict
 from pantheon_accept.site.durations import parse_duration
@@ -149,20 +149,27 @@ class Site(Table, frozen=True):
 
     def order_for(self, node: str) -> NodeType | None:
         """Host lists are read here and not on loading, so that a check can start its NVML query first."""
-        kinds = [kind for kind in self.node_types if node in host_list(kind.nodes)]
+        kinds = [kind for kind in self.node_types if _lists(kind.nodes, node)]
         if len(kinds) > 1:
-            raise InputError(f"node {node} is in two node types of the site file: {kinds[0].name} and {kinds[1].name}")
+            raise SiteError(f"node {node} is in two node types of the site file: {kinds[0].name} and {kinds[1].name}")
         return kinds[0] if kinds else None
 
     def waivers_for(self, node: str | None, today: date) -> list[Waiver]:
         current = (waiver for waiver in self.waivers if today <= waiver.expires)
-        return [waiver for waiver in current if waiver.nodes is None or (node and node in host_list(waiver.nodes))]
+        return [waiver for waiver in current if waiver.nodes is None or (node and _lists(waiver.nodes, node))]
 
     def plan(self, name: str) -> Plan:
         plans = BUILT_IN_PLANS | self.plans
         if name not in plans:
             raise InputError(f"there is no plan {name!r}; choose from {', '.join(plans)}")
         return plans[name]
+
+
+def _lists(hosts: str, node: str) -> bool:
+    try:
+        return node in host_list(hosts)
+    except InputError as error:
+        raise SiteError(f"site file: {error}") from None
 
 
 def find_site_file(given: str | os.PathLike[str] | None = None) -> Path | None:
@@ -185,11 +192,11 @@ def load_site(path: str | os.PathLike[str] | None = None) -> Site:
         site = msgspec.convert(_with_whole_codes(tomli.loads(text)), Site, strict=False)
         _validate(site)
     except OSError as error:
-        raise InputError(f"site file {source}: {error.strerror}") from None
+        raise SiteError(f"site file {source}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise InputError(f"site file {source}: it is not UTF-8 text") from None
+        raise SiteError(f"site file {source}: it is not UTF-8 text") from None
     except (tomli.TOMLDecodeError, msgspec.ValidationError, InputError) as error:
-        raise InputError(f"site file {source}: {error}") from None
+        raise SiteError(f"site file {source}: {error}") from None
     beside_it = (path and os.path.join(source.parent, os.path.expanduser(path)) for path in structs.astuple(site.paths))
     return structs.replace(site, paths=Paths(*beside_it))
 
