@@ -16,6 +16,8 @@ site_configuration = {
                     "access": ["--partition=gpu"],
                     "environs": ["builtin"],
                     "max_jobs": 256,  # ReFrame's default is 8
+                    # By default ReFrame cancels a job whose node is merely finishing another.
+                    "sched_options": {"slurm_job_cancel_reasons": []},
                 }
             ],
         }

@@ -10,4 +10,4 @@ status=$?
 [ $status = 2 ] && exit 1
 # Our own failure drains nothing, and lets no job onto a node that is held.
 logger --socket @SYSLOG@ -p daemon.err -t pantheon-accept "$node: ALERT: the $hook gate ended with status $status"
-[ "$hook" != prolog ] || [ ! -s @HELD@ ]
+[ "$hook" != prolog ] || ! timeout 1 test -s @HELD@

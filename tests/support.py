@@ -3,9 +3,12 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -59,15 +62,15 @@ def is_alive(pid):
 class Bench:
     """A simulated node with a site file that leads to it."""
 
-    def __init__(self, directory, programs, gpus=4, nodes="n1"):
+    def __init__(self, directory, programs, gpus=4, nodes="n1", model=MODEL, node=None):
         self.directory, self.programs, self.gpus, self.nodes = directory, programs, gpus, nodes
-        self.node = Node(directory, "n1", programs, gpus)
+        self.node, self.model = node or Node(directory, "n1", programs, gpus), model
         self.site_file = directory / "site.toml"
         self.out = directory / "out"
         self.configure()
 
     def configure(self, extra="", ordered=True, paths=None, **order):
-        order = {"name": "hgx", "nodes": self.nodes, "gpus": self.gpus, "gpu_model": MODEL} | order
+        order = {"name": "hgx", "nodes": self.nodes, "gpus": self.gpus, "gpu_model": self.model} | order
         tables = {"[paths]": site_paths(self.directory) | (paths or {})} | (
             {"[[node_types]]": order} if ordered else {}
         )
@@ -90,9 +93,17 @@ class Bench:
         assert finished.returncode == ["HEALTHY", "WATCH", "FAULT", "INCOMPLETE"].index(report["verdict"])
         return report
 
+    @contextmanager
     def start(self, command, *arguments):
         argv = [*COMMAND, command, f"--site={self.site_file}", f"--out={self.out}", "--backend=cpu", *arguments]
-        return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=self.directory)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # A shell's background jobs inherit an ignored SIGINT.
+        restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        with subprocess.Popen(argv, cwd=self.directory, preexec_fn=restore, **pipes) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
 
     def install_hooks(self, **environment):
         if reason := why_erased_by_reboot(self.directory):

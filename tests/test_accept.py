@@ -15,20 +15,33 @@ PLAN = '[plans.smoke]\nworkloads = ["march_test", "gemm_exact"]\nduration = 0\nm
 REFRAME = [str(Path(sys.executable).with_name("reframe")), f"--checkpath={ROOT}/reframe_tests", "--run"]
 
 
-def plain_reframe(bench, *arguments):
+def plain_reframe(bench, *arguments, tag="acceptance"):
+    status, (case,) = reframe_cases(bench, f"--tag={tag}", *arguments)
+    return status, case
+
+
+def reframe_cases(bench, *arguments):
     argv = [*REFRAME, f"--config-file={ROOT}/site_configs/reframe_local.py", f"--setvar=site={bench.site_file}"]
     environment = os.environ | {"HOME": str(bench.directory), "TMPDIR": str(bench.directory)}
     finished = subprocess.run(
         [*argv, "--report-file=r.json", *arguments], cwd=bench.directory, env=environment, capture_output=True
     )
-    (case,) = json.loads((bench.directory / "r.json").read_text())["runs"][0]["testcases"]
-    return finished.returncode, case
+    return finished.returncode, json.loads((bench.directory / "r.json").read_text())["runs"][0]["testcases"]
 
 
 def test_the_demo_from_a_wheel_finds_what_it_planted(demo):
     report = json.loads((demo / "report.json").read_text())
     assert (report["verdict"], report["simulated"], report["accepted"]) == ("FAULT", True, False)
-    assert [node["verdict"] for node in report["nodes"]] == ["HEALTHY", "FAULT", "FAULT", "FAULT", "WATCH", "HEALTHY"]
+    assert [node["verdict"] for node in report["nodes"]] == [
+        "HEALTHY",
+        "FAULT",
+        "FAULT",
+        "FAULT",
+        "WATCH",
+        "HEALTHY",
+        "FAULT",
+        "HEALTHY",
+    ]
     assert "/lib/pantheon_accept/bundled/reframe_tests" in (demo / "reframe.log").read_text()
 
 
@@ -90,6 +103,22 @@ def test_plain_reframe_fails_when_nothing_was_tested(bench):
     assert (status, case["fail_phase"]) == (1, "sanity")
 
 
+def test_the_vendors_programs_have_tests_of_their_own(bench):
+    status, case = plain_reframe(bench, tag="nvbandwidth")
+    assert (status, {values[0] for values in case["perfvalues"].values()}) == (0, {55})
+    bench.node.set_tools(dcgm_errors=[["memtest", 1, 58]])
+    status, case = plain_reframe(bench, "-S", "level=4", tag="dcgm")
+    assert (status, "GPU 1" in case["fail_reason"]) == (1, True)
+
+
+def test_an_absent_program_skips_its_test_unless_that_was_picked(bench):
+    bench.configure(PLAN, paths={"dcgmi": "/no/such/dcgmi"})
+    status, cases = reframe_cases(bench)
+    results = {case["name"].split()[0]: case["result"] for case in cases}
+    assert (status, results) == (0, {"node_acceptance": "pass", "nvbandwidth_passes": "pass", "dcgm_diag": "skip"})
+    assert plain_reframe(bench, tag="dcgm")[0] == 1
+
+
 def test_the_terms_can_refuse_a_watch(bench):
     bench.configure(PLAN + "[acceptance]\nwatch_passes = false\n")
     bench.node.set(2, memory_temperature_c=96)
@@ -110,7 +139,7 @@ def test_one_pinned_slurm_job_for_each_node_and_none_goes_missing(bench, slurm):
         ("n2", "FAULT"),
         ("n3", "INCOMPLETE"),
     ]
-    assert "blocked" in report["nodes"][2]["findings"][0]["evidence"]
+    assert "drain: test" in report["nodes"][2]["findings"][0]["evidence"]
 
 
 def test_the_example_slurm_settings(bench, slurm):

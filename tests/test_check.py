@@ -406,17 +406,6 @@ def test_the_site_can_override_a_verdict(bench):
     assert (found.verdict, "changes this from WATCH" in found.evidence) == ("FAULT", True)
 
 
-def test_an_amd_card_is_counted_and_not_passed(bench):
-    bench.configure(ordered=False)
-    bench.node.set(-1, count=3)
-    bench.node.set_sysfs(bench.node.pci(3), vendor="0x1002", device="0x74a1", unique_id="abc", **{"class": "0x120000"})
-    bench.node.write("sys/class/kfd/kfd/topology/nodes/2/properties", "gfx_target_version 90402\ndevice_id 29857")
-    report = bench.check()
-    card = report.gpus[-1]
-    assert (card.name, card.uuid, card.architecture) == ("AMD Instinct MI300X", "GPU-0000000000000abc", "gfx942")
-    assert serious(report) == {("gpu.unsupported", "INCOMPLETE", 0)}
-
-
 def test_text_and_json_output(bench):
     bench.node.set(2, remapped_rows="0 9 0 1", name="H100\x1b[2J")
     text, document = bench.cli("check"), bench.cli("check", "--json")

@@ -7,7 +7,7 @@ import reference
 from support import ROOT
 
 from pantheon_accept.site import file
-from pantheon_accept.workloads.presets import PRESETS, SUITES
+from pantheon_accept.workloads.presets import OUR_WORKLOADS, SUITES
 
 
 def test_the_findings_page_is_current():
@@ -20,7 +20,7 @@ def test_every_key_of_the_site_file_is_described():
 
 
 def test_every_workload_is_described():
-    assert {*PRESETS, *SUITES} <= set(
+    assert {*OUR_WORKLOADS, *SUITES} <= set(
         re.findall(r"^\| `(\w+)`", (ROOT / "docs/workloads.md").read_text(), re.MULTILINE)
     )
 

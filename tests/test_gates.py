@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import ROOT, cli, serious
+from support import ROOT, cli, serious, wait_until
 
 import pantheon_accept
 from pantheon_accept.cluster.hooks import why_erased_by_reboot
@@ -184,7 +184,7 @@ def test_a_sweep_that_proves_nothing_counts_for_nothing(bench, hooks, obstacle):
 
 def test_a_simulated_binary_never_releases_or_holds_a_real_node(bench, hooks, monkeypatch):
     from pantheon_accept.cluster import release
-    from pantheon_accept.probes.nvml import Query
+    from pantheon_accept.probes.driver import Query
 
     bench.node.xid(0, 48, DBE)
     hooks("health")
@@ -378,7 +378,7 @@ def test_one_syslog_line_for_each_change_of_state(bench, syslog):
         hooks(hook, gpus)
     assert [line.partition(": ")[2][:44] for line in syslog()] == ["n1: WATCH; in service; thermal.memory on GPU"]
     hooks.release("--force", "--reason=fan\nfixed")
-    assert re.search(r"released by force by \w+: fan fixed", syslog()[0])
+    assert re.search(r"released by force by [\w ]+: fan fixed", syslog()[0])
     hooks.break_python()
     hooks("epilog")
     assert "the epilog gate ended with status 1" in syslog()[0]
@@ -456,3 +456,89 @@ def test_a_gate_imports_nothing_that_it_does_not_need(bench, hooks):
     imported = subprocess.run(argv, capture_output=True, text=True, env=os.environ | {"SLURM_JOB_GPUS": "0"}).stderr
     assert "cluster.gate" in imported
     assert not re.findall(r"\b(rich|jinja2|reframe|hashlib|pantheon_accept.workloads|ClusterShell.Task)\b", imported)
+
+
+def test_a_broken_site_file_falls_back_to_the_last_good_one_and_lifts_nothing(bench):
+    bench.configure("[gates]\nobserve_only = true\n")
+    hooks = Hooks(bench)
+    bench.configure()
+    bench.node.xid(0, 48, DBE)
+    hooks("health")
+    bench.site_file.write_text("[[")
+    assert (hooks("prolog").returncode, any("UNDRAIN" in call for call in hooks.calls)) == (1, False)
+
+
+def test_what_a_failed_retest_finds_is_held_too(bench, hooks):
+    bench.configure("[gates]\nclear_after = 0\n")
+    bench.node.set(-1, init="error 18")
+    hooks("health")
+    bench.node.set(-1, init="ok")
+    bench.node.plant_memory_fault(2, "stuck")
+    assert hooks.release().returncode == 2
+    assert (hooks("prolog").returncode, bench.holds()) == (1, [("data.wrong", 2)])
+
+
+def test_memory_left_on_a_card_is_not_forgotten_when_the_next_job_comes_at_once(bench, hooks):
+    hooks("prolog", job="1")
+    bench.node.set(0, processes=1)
+    hooks("epilog", job="1")
+    assert hooks("prolog", job="2").returncode == 0
+    bench.configure("[gates]\nmemory_grace = 0\n")
+    assert (hooks("health").returncode, bench.holds()) == (0, [])
+    hooks("epilog", job="2")
+    assert bench.holds() == [("gpu.memory_held", 0)]
+
+
+def test_only_the_card_that_failed_can_clear_its_failure(bench, hooks):
+    bench.configure("[gates]\nclear_after = 0\n")
+    bench.node.before_workload(3, """echo '{"event":"failure","message":"unknown","code":999}'; exit 3""")
+    hooks("epilog", gpus="3")
+    hooks("health")
+    assert bench.holds() == [("cuda.unusable", None)]
+
+
+def test_a_new_fault_drains_although_the_cursor_is_lost(bench, hooks):
+    hooks("health")
+    (bench.directory / "state/n1/history.json").write_text("{")
+    bench.node.xid(0, 48, DBE)
+    assert hooks("prolog").returncode == 1
+
+
+def test_an_event_that_the_site_makes_a_fault_names_release(bench, hooks):
+    bench.configure('[overrides]\n"xid.94" = "FAULT"\n')
+    bench.node.xid(0, 94, "Contained")
+    hooks("health")
+    assert bench.gates().read().holds[0].latched
+
+
+def test_a_wrong_library_path_is_no_fault(bench, hooks):
+    bench.configure(paths={"nvml": "/no/such/library"})
+    assert (hooks("prolog").returncode, hooks.calls) == (0, [])
+
+
+def test_release_waits_for_running_jobs_and_updates_the_metrics(bench, hooks):
+    hooks("prolog")
+    bench.node.xid(0, 48, DBE)
+    hooks("health")
+    assert ("job 7 still has cards" in hooks.release().stderr, hooks.swept()) == (True, [])
+    hooks("epilog")
+    assert hooks.release().returncode == 0
+    assert 'verdict="HEALTHY"} 1' in (bench.directory / "state/n1/pantheon_accept.prom").read_text()
+
+
+def test_a_drain_placed_while_another_gate_undrains_is_put_back(bench, hooks):
+    bench.configure("[gates]\nclear_after = 0\n")
+    bench.node.set(-1, init="error 18")
+    hooks("health")
+    bench.node.set(-1, init="ok")
+    sinfo, waiting = bench.directory / "slurm/sinfo", bench.directory / "waiting"
+    once = f"[ -e {waiting} ] || {{ touch {waiting}; until [ -s {waiting} ]; do sleep 0.05; done; }}"
+    sinfo.write_text(f"#!/bin/sh\n{once}\necho 'n1|idle+drain|now|accept:driver.mismatch'\n")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(hooks, "health")
+        wait_until(waiting.exists)
+        bench.node.xid(0, 48, DBE)
+        hooks("health")
+        waiting.write_text("go")
+    assert ("UNDRAIN" in hooks.calls[-2], "accept:xid.48" in hooks.calls[-1]) == (True, True)
+    assert bench.gates().read().standing == "held"

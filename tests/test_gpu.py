@@ -8,7 +8,7 @@ import pytest
 from support import cli
 
 from pantheon_accept import judge, load_site
-from pantheon_accept.workloads.presets import PRESETS
+from pantheon_accept.workloads.presets import OUR_WORKLOADS
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("gpu")]
 
@@ -41,7 +41,7 @@ def test_nvml_agrees_with_nvidia_smi(site):
         assert abs(ours["readings"]["temperature_c"] - theirs.readings.temperature_c) <= 10
 
 
-@pytest.mark.parametrize("name", [*PRESETS, "gate"])
+@pytest.mark.parametrize("name", [*OUR_WORKLOADS, "gate"])
 def test_a_good_card_passes(site, name):
     report = run(site, name, "--duration=2")
     assert {(result["status"], result["verified"]) for result in report["results"]} == {("passed", 1)}, report[
@@ -51,7 +51,7 @@ def test_a_good_card_passes(site, name):
 
 
 def test_a_bit_flip_rings_in_every_workload(site):
-    report = run(site, *PRESETS, "--duration=0", "--inject=bitflip")
+    report = run(site, *OUR_WORKLOADS, "--duration=0", "--inject=bitflip")
     assert {result["status"] for result in report["results"]} == {"failed"}
     assert report["simulated"]
     assert all(result["first_errors"][0]["sm"] is not None for result in report["results"] if result["engine"] == "own")

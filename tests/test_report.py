@@ -45,14 +45,11 @@ def test_the_first_screen_names_the_decision_and_every_bad_part(visit, demo):
     assert page.inner_text("h1") == "Not accepted"
     assert "SIMULATED" in page.inner_text(".simulated")
     parts = page.locator("#actions tbody td:nth-child(2)")
-    assert [text[:11] for text in parts.all_inner_texts()] == [
-        "sim02 GPU 5",
-        "sim03 GPU 2",
-        "sim04 GPU 7",
-        "sim05 GPU 1",
-    ]
-    assert parts.last.bounding_box()["y"] < 900
-    assert page.locator(".cell").all_inner_texts().count("✓") == 44
+    expected = ["sim02 GPU 5", "sim03 GPU 2", "sim04 GPU 7", "sim07 host", "sim05 GPU 1"]
+    assert [text[:11].strip() for text in parts.all_inner_texts()] == expected
+    assert parts.nth(3).bounding_box()["y"] < 900
+    assert "cross-socket peer path" in page.inner_text("#actions")
+    assert page.locator(".cell").all_inner_texts().count("✓") == 52
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
     assert page.locator("#sign-off, script").count() == 0
 

@@ -13,7 +13,7 @@ from support import COMMAND, QUICKLY, is_alive, serious, wait_until
 from pantheon_accept import InputError
 from pantheon_accept.model.evidence import Gpu
 from pantheon_accept.node.selection import select_gpus
-from pantheon_accept.workloads.presets import MEMORY_FAULTS, PRESETS
+from pantheon_accept.workloads.presets import MEMORY_FAULTS, OUR_WORKLOADS
 
 
 def statuses(report):
@@ -29,9 +29,9 @@ def rows(path):
 
 
 def test_every_workload_passes_on_every_card(bench):
-    report = bench.run(*PRESETS)
+    report = bench.run(*OUR_WORKLOADS)
     assert (report["verdict"], report["simulated"], report) == ("HEALTHY", True, stored(bench))
-    assert len(report["results"]) == 4 * len(PRESETS)
+    assert len(report["results"]) == 4 * len(OUR_WORKLOADS)
     assert {(r["status"], r["verified"], r["errors"], r["counters"]) for r in report["results"]} == {
         ("passed", 1, 0, "CLEAN")
     }
@@ -91,8 +91,8 @@ def test_counters_before_and_after(bench):
 
 
 def test_a_bit_flip_rings_in_every_workload_and_leaves_no_history(bench):
-    report = bench.run(*PRESETS, "--inject=bitflip", "--gpu=2")
-    assert [result["status"] for result in report["results"]] == ["failed"] * len(PRESETS)
+    report = bench.run(*OUR_WORKLOADS, "--inject=bitflip", "--gpu=2")
+    assert [result["status"] for result in report["results"]] == ["failed"] * len(OUR_WORKLOADS)
     assert (serious(report), report["score"]) == ({("data.wrong", "FAULT", 2)}, 0.85)
     assert bench.check().verdict == "HEALTHY"
 
@@ -267,10 +267,8 @@ def test_wrong_data_is_on_disk_while_other_cards_still_run(bench):
     bench.node.plant_memory_fault(0, "stuck")
     record = bench.out / "n1/run-001/node.json"
     with bench.start("run", "march_test", "--mem=3", "--duration=10m", "--gpu=0,1") as run:
-        try:
-            wait_until(lambda: record.exists() and stored(bench)["verdict"] == "FAULT")
-        finally:
-            run.kill()
+        wait_until(lambda: record.exists() and stored(bench)["verdict"] == "FAULT")
+        assert run.poll() is None
     assert ("data.wrong", "FAULT", 0) in serious(stored(bench))
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from pantheon_accept import Site, judge, load_site
+from pantheon_accept.workloads.dcgm import parse_discovery
 
 
 def blamed(report):
@@ -31,7 +32,9 @@ def at(action, *addresses):
         ("aer-fatal.dmesg-H.log", "FAULT", at("reboot", "0000:03:00.0")),
         ("app-segfault.dmesg-decode.log", "HEALTHY", set()),
         ("quiet.kmsg.log", "HEALTHY", set()),
-        ("../amd/mi300x-ras-fatal.dmesg.log", "INCOMPLETE", at("retest", "host")),
+        ("../amd/mi300x-ras-fatal.dmesg.log", "FAULT", at("reboot", "0000:68:00.0")),
+        ("../amd/app-page-fault.dmesg.log", "HEALTHY", set()),
+        ("../amd/ring-timeout-reset-ok.dmesg.log", "WATCH", at("retest", "0000:c5:00.0")),
         ("../amd/mi100-host-ghes-corrected.syslog.log", "WATCH", at("inspect", "0000:20:03.1")),
     ],
 )
@@ -118,3 +121,62 @@ def test_a_narrow_link_is_a_fault_once_the_site_declares_the_width(samples, tmp_
     (tmp_path / "site.toml").write_text('[[node_types]]\nname = "vm"\nnodes = "vm1"\ngpus = 1\npcie_width = 16\n')
     report = judge(load_site(tmp_path / "site.toml"), nvidia_smi=samples / "nvidia-smi/l40s-x8-link-595.xml")
     assert report.verdict == "FAULT"
+
+
+NO_PART = set()
+UNTESTED = {"dcgm.untested"}
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "codes", "gpus"),
+    [
+        ("dcgm/v2-or-older-r1-persistence-fail-cascade.txt", "INCOMPLETE", {"dcgm.configuration", *UNTESTED}, NO_PART),
+        ("dcgm/v2-r1-pass.json", "HEALTHY", set(), NO_PART),
+        ("dcgm/v2-r1-fail-warn-handmade.json", "INCOMPLETE", {"dcgm.configuration", *UNTESTED}, NO_PART),
+        ("dcgm/v3.1-r3-pass-t4.json", "HEALTHY", set(), NO_PART),
+        ("dcgm/v3.1.3-mig-refused.txt", "INCOMPLETE", UNTESTED, NO_PART),
+        ("dcgm/v3-r2-thermal-gpu0-excerpt.txt", "WATCH", {"dcgm.cooling"}, {0}),
+        ("dcgm/v3.3.8-r3-fabric-manager-down-8xh100.txt", "INCOMPLETE", {"dcgm.skipped", *UNTESTED}, NO_PART),
+        ("dcgm/v3.3.9-runtime-error-no-gpu.json", "INCOMPLETE", UNTESTED, NO_PART),
+        ("dcgm/v4.2.3-r1-persistence-off-gb10.json", "WATCH", {"dcgm.configuration"}, NO_PART),
+        ("dcgm/v4.4.1-r2-pcie-fail-no-gpu-8xb200.txt", "INCOMPLETE", UNTESTED, NO_PART),
+        ("dcgm/v4.4.1-plugins-missing.txt", "INCOMPLETE", UNTESTED, NO_PART),
+        ("dcgm/v4.4.2-bad-host-then-runtime-error.txt", "INCOMPLETE", UNTESTED, NO_PART),
+        ("dcgm/v4.5.2-r2-allowed-gb10.json", "WATCH", {"dcgm.configuration"}, NO_PART),
+        ("dcgm/v4.8.0-r3-all-skipped-exit0-rtx3060.json", "INCOMPLETE", {"dcgm.skipped"}, {0}),
+        ("dcgm/constructed/v3.2.6-r2-gpu1-memory-mismatch.json", "FAULT", {"dcgm.memory"}, {1}),
+        ("dcgm/constructed/v3.3.9-r2-gpu3-remap-gpu1-mismatch.json", "FAULT", {"dcgm.memory"}, {1, 3}),
+        ("dcgm/constructed/v4.6.0-r2-gpus4to7-gpu6-mismatch.json", "FAULT", {"dcgm.memory"}, {6}),
+        ("nvbandwidth/v0.2-all-tests-8xh800.txt", "HEALTHY", set(), NO_PART),
+        ("nvbandwidth/v0.2-waived-no-peer-2x2080ti.txt", "INCOMPLETE", {"bandwidth.untested"}, NO_PART),
+        ("nvbandwidth/v0.5-verbose-1gpu.json", "HEALTHY", set(), NO_PART),
+        ("nvbandwidth/v0.6-gh200-handedited.txt", "INCOMPLETE", {"bandwidth.untested"}, NO_PART),
+        ("nvbandwidth/v0.7-pattern-mismatch-8xa100.txt", "FAULT", {"bandwidth.mismatch"}, NO_PART),
+        ("nvbandwidth/v0.8-all-tests-4xrtx5090.json", "HEALTHY", set(), NO_PART),
+        ("nvbandwidth/v0.8-p2p-two-groups-6xa6000-excerpt.txt", "HEALTHY", {"bandwidth.topology"}, NO_PART),
+        ("nvbandwidth/v0.9-null-device-list-rtx4090.json", "HEALTHY", set(), NO_PART),
+        ("nvbandwidth/v0.9-error-no-device.json", "INCOMPLETE", {"bandwidth.untested"}, NO_PART),
+        ("nvbandwidth/v0.11-two-slow-links-4xp104.txt", "FAULT", {"bandwidth.host"}, {2, 3}),
+        ("nvbandwidth/constructed/v0.8-bidirectional-stacked-gpu2-slow.json", "FAULT", {"bandwidth.gpu"}, {2}),
+        ("nccl-tests/old-format-8xa100-validation-off.txt", "INCOMPLETE", {"collective.untested"}, NO_PART),
+        ("nccl-tests/nccl2.16-8xa100-pass.txt", "HEALTHY", set(), NO_PART),
+        ("nccl-tests/mpi-launch-refused.txt", "INCOMPLETE", {"collective.untested"}, NO_PART),
+        ("nccl-tests/v2.18.2-2nodes-gh200-pass.txt", "HEALTHY", set(), NO_PART),
+        ("nccl-tests/v2.17.8-wrong-values-2xgh200.txt", "FAULT", {"collective.wrong"}, NO_PART),
+        ("nccl-tests/cuda-not-initialized.txt", "INCOMPLETE", {"collective.untested"}, NO_PART),
+    ],
+)
+def test_vendors_programs(samples, name, verdict, codes, gpus):
+    report = judge(Site(), **{name.partition("/")[0].replace("-", "_"): samples / name})
+    assert (report.verdict.value, {found.code for found in report.findings}) == (verdict, codes)
+    assert {found.part.index for found in report.findings if found.part.kind == "gpu"} == gpus
+
+
+def test_a_collective_is_rated_at_its_largest_size(samples):
+    report = judge(Site(), nccl_tests=samples / "nccl-tests/old-format-8xa100-validation-off.txt")
+    assert report.results[0].rate == 235.26
+
+
+def test_dcgm_discovery(samples):
+    ids = parse_discovery((samples / "dcgm/v3.1.8-discovery-8xh800.txt").read_text())
+    assert {uuid[-1]: id for uuid, id in ids.items()} == {str(id): id for id in range(8)}

@@ -188,3 +188,22 @@ def test_slurm_takes_the_options_of_the_scrontab_example(slurm):
     options = re.search(r"^#SCRON (.*)", (ROOT / "slurm/scrontab").read_text(), re.MULTILINE)[1]
     slurm.start()
     assert slurm.sh(f"sbatch --test-only {options.replace('gpu001', 'n1')} --wrap true").returncode == 0
+
+
+def test_a_forced_release_lifts_our_drain_although_the_state_is_lost(slurm, bench):
+    slurm.start_with_hooks(NO_SWEEP)
+    bench.node.xid(0, 48, DBE)
+    slurm.health("n1")
+    (bench.directory / "state/n1/gates.json").write_text("{")
+    assert slurm.cli("release", "--force", "--reason=new disk", node="n1").returncode == 0
+    assert slurm.drained() == []
+
+
+def test_the_prolog_error_that_we_caused_is_ours_to_lift(slurm, bench):
+    slurm.start_with_hooks(NO_SWEEP)
+    prolog = bench.directory / "hooks/prolog"
+    prolog.write_text(prolog.read_text().replace("export PATH=", "export PATH=/no/slurm #"))
+    bench.node.xid(0, 48, DBE)
+    assert (slurm.job("n1").returncode != 0, bool(wait_until(lambda: slurm.reason("n1")))) == (True, True)
+    slurm.health("n1")
+    assert slurm.reason("n1").startswith("accept:xid.48")

@@ -15,7 +15,7 @@ COULD_NOT_TELL = 3
 COMMANDS = {
     "demo": "run a whole acceptance on a simulated cluster",
     "init": "write a site file from what this node has",
-    "check": "check this node without loading it",
+    "check": "check this node",
     "run": "run workloads or suites on this node",
     "build": "compile the workloads ahead of time",
     "accept": "test nodes through ReFrame and write the report",

@@ -6,13 +6,14 @@ from pantheon_accept.cli import common
 from pantheon_accept.cluster.campaign import nodes_to_accept, placement_for, run_campaign
 from pantheon_accept.cluster.job import Job
 from pantheon_accept.node.check import Checker
+from pantheon_accept.node.timings import estimate
 from pantheon_accept.report.html import write_report
 from pantheon_accept.report.progress import progress_bar
+from pantheon_accept.report.words import duration
 from pantheon_accept.site.file import Site, find_site_file, load_site
 from pantheon_accept.site.hosts import fold_hosts, this_node
 from pantheon_accept.system.files import new_numbered_directory
 from pantheon_accept.verdict.conclude import findings_in
-from pantheon_accept.workloads.presets import planned_seconds
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -30,14 +31,15 @@ def execute(arguments: Namespace) -> int:
     site_file = find_site_file(arguments.site)
     site = load_site(site_file)
     job = Job.of(site, arguments.plan, (), arguments.duration, arguments.backend, arguments.skip)
-    seconds = planned_seconds(job.steps)
-    nodes = nodes_to_accept(site, arguments.nodes)
+    steps, nodes = job.steps, nodes_to_accept(site, arguments.nodes)
+    order = site.order_for(nodes[0])
+    seconds, unknown = estimate(steps, Path(site.paths.of_node(nodes[0]).state), order.gpus if order else None)
     placement = placement_for(site, nodes)
     if "kernel-log" not in (*site.skip, *job.skip) and this_node() in nodes:
         _warn_if_log_is_unreadable(site)
     directory = arguments.out or new_numbered_directory(Path(common.RESULTS), "campaign")
     doing = f"plan {job.plan_name} on {fold_hosts(nodes)}"
-    print(f"Running {doing}: about {max(round(seconds / 60), 1)} min. Results go to {directory}.", file=sys.stderr)
+    print(f"Running {doing}: {duration(seconds, unknown)}. Results go to {directory}.", file=sys.stderr)
     with progress_bar(seconds) as show_progress:
         report = run_campaign(site, site_file, job, nodes, placement, directory, lambda: show_progress(doing))
     return common.show(report, arguments.json, [f"Wrote {path}" for path in write_report(report, directory)])

@@ -1,16 +1,38 @@
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from pantheon_accept.cli import common
-from pantheon_accept.node.check import check
+from pantheon_accept.model.findings import Gap
+from pantheon_accept.node.check import Checker, check
 from pantheon_accept.site.file import load_site
+
+_OPTIONAL = {2: ["dcgm_2"], 3: ["nvbandwidth", "dcgm_2"]}
+_LACKING = {2: "matmul against an FP64 reference", 3: "matmul against an FP64 reference, and collectives"}
 
 
 def configure(parser: ArgumentParser) -> None:
+    tiers = "1 (default): passive; 2 adds the gate suite and DCGM; 3 adds the bandwidth passes"
+    parser.add_argument("--tier", type=int, choices=(1, 2, 3), default=1, help=tiers)
+    parser.add_argument("--out", metavar="DIR", type=Path, default=common.RESULTS, help="for the logs of tiers 2 and 3")
     common.add_skip(parser)
     common.add_site(parser)
     common.add_json(parser)
 
 
 def execute(arguments: Namespace) -> int:
-    report = check(load_site(arguments.site), skip=arguments.skip)
-    return common.show(report, arguments.json)
+    site = load_site(arguments.site)
+    if arguments.tier == 1:
+        return common.show(check(site, skip=arguments.skip), arguments.json)
+
+    # Imported here, so that a passive check does not pay for them.
+    from pantheon_accept.cli.running import run_with_progress
+    from pantheon_accept.node.request import Request
+    from pantheon_accept.workloads.presets import plan_steps
+
+    checker = Checker(site, arguments.skip)
+    if checker.terms.order and checker.terms.order.gpus == 0:
+        return common.show(check(site, skip=arguments.skip), arguments.json)
+    steps = plan_steps(["gate"], optional=_OPTIONAL[arguments.tier])
+    run, report = run_with_progress(checker, Request(steps=steps, out=arguments.out, gpus="all"))
+    report.not_checked.append(Gap(_LACKING[arguments.tier], "not in this version"))
+    return common.show(report, arguments.json, [f"Record and logs: {run.record.directory}"])

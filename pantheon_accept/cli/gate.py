@@ -8,17 +8,21 @@ from pathlib import Path
 from typing import get_args
 
 from pantheon_accept.cli import COULD_NOT_TELL
+from pantheon_accept.cli.metrics import write_metrics
 from pantheon_accept.cluster.gate import Gate, GateResult
-from pantheon_accept.cluster.gate_setup import Hook, fallback_site, gate_seconds, trusted_site, trusted_state
+from pantheon_accept.cluster.gate_setup import (
+    Hook,
+    fallback_site,
+    gate_seconds,
+    keep_as_last_good,
+    trusted_site,
+    trusted_state,
+)
 from pantheon_accept.cluster.jobs import is_roots_step_without_allocation
 from pantheon_accept.model.errors import SiteError
 from pantheon_accept.node.check import Checker
-from pantheon_accept.report.prometheus import metrics_text
-from pantheon_accept.site.file import Site
+from pantheon_accept.site.file import Gates, Site
 from pantheon_accept.site.hosts import this_node
-from pantheon_accept.system import syslog
-from pantheon_accept.system.files import write_atomically
-from pantheon_accept.system.trust import why_untrusted
 
 REFUSED = 2
 LOCK_SHARE = 0.15
@@ -37,10 +41,11 @@ def execute(arguments: Namespace) -> int:
     if arguments.hook in ("prolog", "epilog") and is_roots_step_without_allocation(os.environ):
         return 0
     os.umask(0o022)  # other users read the state
+    _end_by(started + gate_seconds(arguments.hook, Gates(), arguments.nhc_timeout))  # the site file may hang too
     try:
         result = _run(arguments, trusted_site(arguments.site, node), started, [])
     except SiteError as error:
-        stale = [f"{error}; using the site as it was at install-hooks"]
+        stale = [f"{error}; using the site as it last worked"]
         result = _run(arguments, fallback_site(arguments.fallback, node), started, stale)
     signal.setitimer(signal.ITIMER_REAL, 0)
     if result.refusal:
@@ -49,31 +54,21 @@ def execute(arguments: Namespace) -> int:
     return 0 if result.knows_holds else COULD_NOT_TELL
 
 
+def _end_by(deadline: float) -> None:
+    """The last resort is left to kill us: a handler would not run while a network file system hangs."""
+    signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.01))
+
+
 def _run(arguments: Namespace, site: Site, started: float, site_trouble: list[str]) -> GateResult:
     seconds = gate_seconds(arguments.hook, site.gates, arguments.nhc_timeout)
-    # The last resort, left to kill us: a handler would not run while a network file system hangs.
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+    _end_by(started + seconds)
     node = this_node()
     state, state_trouble = trusted_state(site.paths.of_node(node), node, LOCK_SHARE * seconds)
     checker = Checker(site, state=state)
     trouble = [*site_trouble, *filter(None, [state_trouble])]
-    gate = Gate(arguments.hook, checker, started, seconds, trouble, site_is_stale=bool(site_trouble))
-    result = gate.run(nhc_marks=arguments.nhc_marks != "0")
-    _write_metrics(checker, result)
+    gate = Gate(arguments.hook, checker, started, seconds, trouble, bool(site_trouble), arguments.nhc_marks != "0")
+    result = gate.run()
+    write_metrics(checker, result.report, result.standing, len(result.trouble))
+    if not site_trouble:
+        keep_as_last_good(site, state.directory)
     return result
-
-
-def _write_metrics(checker: Checker, result: GateResult) -> None:
-    directory = checker.state.directory
-    path = Path(checker.paths.metrics) if checker.paths.metrics else directory and directory / "pantheon_accept.prom"
-    if path is None:
-        return
-    # The exporter's user may own the directory itself: we only create a new file there and rename it.
-    reason = why_untrusted(path.parent if path.parent.is_symlink() else path.parent.parent)
-    try:
-        if reason is None:
-            write_atomically(path, metrics_text(result.report, result.standing, len(result.trouble)).encode())
-    except OSError as error:
-        reason = error.strerror
-    if reason:
-        syslog.log_line(checker.paths.syslog, syslog.ERROR, f"{checker.node}: ALERT: {path} was not written: {reason}")

@@ -5,7 +5,7 @@ from pathlib import Path
 from pantheon_accept.cli import common
 from pantheon_accept.cluster.drains import reason_for
 from pantheon_accept.cluster.gate_setup import trusted_site
-from pantheon_accept.cluster.hooks import configuration_lines, install_hooks
+from pantheon_accept.cluster.hooks import check_as_a_hook, configuration_lines, install_hooks
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.findings import printable
 from pantheon_accept.model.holds import GateState
@@ -31,8 +31,9 @@ def execute(arguments: Namespace) -> int:
     install_hooks(prefix, site, site_file, checker.node)
     print(f"Wrote the hooks to {prefix}. They need the same paths on every node.\n\n{configuration_lines(prefix)}\n")
 
-    look = checker.look()
-    report, preview = checker.report(look.evidence, look.outcomes), GateState()
+    if os.geteuid() != 0:
+        print("These files are not root's, so they suit only a Slurm that you run yourself.")
+    report, preview = check_as_a_hook(site_file, checker.node), GateState()
     update_holds(preview, report.findings, (), 0, 0)
     reasons = [reason_for(hold) for hold in active_holds(preview, checker.terms)]
     print(f"Right now {checker.node} is {report.verdict.value}, and would {'' if reasons else 'not '}be drained.")
@@ -44,7 +45,7 @@ def execute(arguments: Namespace) -> int:
         if found.verdict == "INCOMPLETE" or found.code == "driver.persistence":
             print(printable(f"Mind this first. {found.title}: {found.evidence}. {found.next_step}"))
     try:
-        for gpu in look.evidence.gpus if site.gates.sweep != "never" else ():
+        for gpu in report.gpus if site.gates.sweep != "never" else ():
             if gpu.architecture:
                 find_prebuilt(backend_for([gpu]), gpu.architecture, Path(checker.paths.builds))
     except InputError as error:

@@ -1,13 +1,17 @@
 import os
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from pantheon_accept.cli import common
+from pantheon_accept.cli.metrics import write_metrics
 from pantheon_accept.cli.on_nodes import add_nodes, show_on_nodes
-from pantheon_accept.cluster.release import force_release, release
+from pantheon_accept.cluster.gate_setup import trusted_site
+from pantheon_accept.cluster.release import force_release, release, status
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.findings import printable
 from pantheon_accept.node.check import Checker
-from pantheon_accept.site.file import load_site
+from pantheon_accept.site.hosts import this_node
+from pantheon_accept.system.trust import why_untrusted
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,5 +31,12 @@ def execute(arguments: Namespace) -> int:
         forcing = ["--force", f"--reason={reason}"] if reason else []
         return show_on_nodes(arguments, ["release", *forcing, *(f"--skip={name}" for name in arguments.skip)])
     os.umask(0o022)
-    checker = Checker(load_site(arguments.site), arguments.skip)
-    return common.show(force_release(checker, reason) if reason else release(checker), arguments.json)
+    checker = Checker(trusted_site(arguments.site, this_node()), arguments.skip)
+    builds = Path(checker.paths.builds)
+    for path in (Path(checker.paths.state, checker.node), builds, *builds.glob("*")):
+        if untrusted := why_untrusted(path):
+            raise InputError(f"root must not rely on {path}: {untrusted}")
+    report = force_release(checker, reason) if reason else release(checker)
+    if report.standing and checker.state.gates.read().checked:
+        write_metrics(checker, status(checker), report.standing)
+    return common.show(report, arguments.json)

@@ -2,16 +2,15 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from pantheon_accept.cli import common
+from pantheon_accept.cli.running import run_with_progress
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.node.check import Checker
 from pantheon_accept.node.request import Request
-from pantheon_accept.node.run import Run
 from pantheon_accept.node.run_directory import fault_map
-from pantheon_accept.report.progress import progress_bar
 from pantheon_accept.site.durations import parse_duration
 from pantheon_accept.site.file import load_site
 from pantheon_accept.system.files import write_atomically
-from pantheon_accept.workloads.presets import INJECTIONS, PRESETS, SUITES, plan_steps, planned_seconds
+from pantheon_accept.workloads.presets import INJECTIONS, PRESETS, SUITES, plan_steps
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,6 +22,15 @@ def configure(parser: ArgumentParser) -> None:
     common.add_backend(parser)
     parser.add_argument("--inject", type=str.lower, choices=INJECTIONS, help="plant a fault, to see the alarm ring")
     parser.add_argument("--seed", type=int, help="repeat an earlier run's data; its logs give the seed")
+    parser.add_argument(
+        "--optional",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="a DCGM step or nvbandwidth, run where it can be",
+    )
+    parser.add_argument("--rerun-crashed", action="store_true", help="repeat a load that took this host down")
+    parser.add_argument("--narrow", action="store_true", help="with nvbandwidth: each GPU alone, then each pair")
     parser.add_argument("--fault-map", metavar="FILE", type=Path, help="write the wrong values here as CSV")
     parser.add_argument("--out", metavar="DIR", type=Path, default=common.RESULTS, help="default: %(default)s")
     common.add_skip(parser)
@@ -35,7 +43,9 @@ def execute(arguments: Namespace) -> int:
         print(_listing())
         return 0
     seconds = None if arguments.duration is None else parse_duration(arguments.duration)
-    steps = plan_steps(arguments.names, seconds, None if arguments.mem is None else _percent(arguments.mem))
+    steps = plan_steps(
+        arguments.names, seconds, None if arguments.mem is None else _percent(arguments.mem), arguments.optional
+    )
     if arguments.fault_map and (arguments.fault_map.is_dir() or not arguments.fault_map.parent.is_dir()):
         raise InputError(f"--fault-map {arguments.fault_map} is not a file in an existing directory")
     request = Request(
@@ -45,11 +55,10 @@ def execute(arguments: Namespace) -> int:
         backend=arguments.backend,
         inject=arguments.inject,
         seed=arguments.seed,
+        rerun_crashed=arguments.rerun_crashed,
+        narrow=arguments.narrow,
     )
-    with progress_bar(planned_seconds(steps)) as show_progress:
-        show_progress("checking the node and building")
-        run = Run(Checker(load_site(arguments.site), arguments.skip), request)
-        report = run.execute(show_progress)
+    run, report = run_with_progress(Checker(load_site(arguments.site), arguments.skip), request)
     if arguments.fault_map:
         write_atomically(arguments.fault_map, fault_map(run.record.results))
     return common.show(report, arguments.json, [f"Record and logs: {run.record.directory}"])
@@ -65,10 +74,10 @@ def _percent(text: str) -> float:
 
 
 def _listing() -> str:
-    workloads = [f"  {preset.name:20}{preset.family:8}{preset.description}" for preset in PRESETS.values()]
+    workloads = [f"  {preset.name:23}{preset.family:8}{preset.description}" for preset in PRESETS.values()]
     members = {
         name: ", ".join(preset.name for step in steps for preset in step.presets) for name, steps in SUITES.items()
     }
     return "\n".join(
-        ["Workloads:", *workloads, "", "Suites:", *(f"  {name:20}{text}" for name, text in members.items())]
+        ["Workloads:", *workloads, "", "Suites:", *(f"  {name:23}{text}" for name, text in members.items())]
     )

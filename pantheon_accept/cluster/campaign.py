@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from pantheon_accept.cluster import reframe
+from pantheon_accept.cluster.crashes import with_journal, with_one_site_event
 from pantheon_accept.cluster.job import UNPINNED, Job
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.findings import finding
@@ -57,10 +58,11 @@ def run_campaign(
     campaign = Campaign(
         nodes=list(nodes),
         plan=job.plan_name,
-        workloads=[preset.name for step in job.steps for preset in step.presets],
+        workloads=[preset.name for step in job.steps if step.required for preset in step.presets],
         seconds_each=job.plan.seconds_each,
         watch_passes=site.acceptance.watch_passes,
         started=now(),
+        left_out=placement.left_out,
     )
     directory = directory.absolute()
     directory.mkdir(parents=True, exist_ok=True)
@@ -70,7 +72,8 @@ def run_campaign(
         raise InputError(f"{directory} already holds a campaign; choose another --out") from None
     write_atomically(directory / CAMPAIGN, encode(campaign))
     with suppress(KeyboardInterrupt):
-        reframe.run_reframe(job, site_file, placement, directory, directory / NODES, tick)
+        if placement.partitions:
+            reframe.run_reframe(job, site_file, placement, directory, directory / NODES, tick)
     return gather(directory)
 
 
@@ -80,7 +83,7 @@ def gather(directory: Path) -> CampaignReport:
         campaign = read_record(directory / CAMPAIGN, Campaign)
     except FileNotFoundError:
         raise InputError(f"{directory} holds no campaign: it has no {CAMPAIGN}") from None
-    reasons = reframe.failure_reasons(directory)
+    reasons = reframe.failure_reasons(directory) | campaign.left_out
     nodes = [_node_report(directory, campaign, checked_name(node), reasons) for node in campaign.nodes]
     if not nodes:
         raise InputError(f"{directory / CAMPAIGN} lists no node")
@@ -95,7 +98,7 @@ def gather(directory: Path) -> CampaignReport:
         verdict=worst(report.verdict for report in nodes),
         accepted=not simulated and all(passes(report, campaign.watch_passes) for report in nodes),
         simulated=simulated,
-        findings=sorted(findings, key=lambda found: -found.verdict.severity),
+        findings=sorted(with_one_site_event(findings), key=lambda found: -found.verdict.severity),
         campaign=campaign,
         nodes=nodes,
     )
@@ -114,7 +117,7 @@ def _node_report(directory: Path, campaign: Campaign, node: str, reasons: Mappin
     covered = report.gpus and passed >= {(name, gpu.uuid) for name in campaign.workloads for gpu in report.gpus}
     if report.node != node or (report.verdict in (Verdict.HEALTHY, Verdict.WATCH) and not covered):
         return _untested(node, f"{run / RECORD} is not a record of the whole plan on every card of {node}")
-    return report
+    return with_journal(report, run)
 
 
 def _untested(node: str, why: str) -> NodeReport:

@@ -15,14 +15,14 @@ from pantheon_accept.model.codes import FAULT, INCOMPLETE, NOTE
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.evidence import Gpu
 from pantheon_accept.model.findings import Finding
-from pantheon_accept.model.holds import GateState, Hold, Source, Standing, kind_of
-from pantheon_accept.model.records import NodeReport
+from pantheon_accept.model.holds import GateState, Source, kind_of
+from pantheon_accept.model.records import NodeReport, Standing
 from pantheon_accept.node.check import Checker, Look
 from pantheon_accept.node.selection import why_not_loadable
 from pantheon_accept.probes.host import read_boot_id
 from pantheon_accept.system import syslog
 from pantheon_accept.verdict import holds as rules
-from pantheon_accept.verdict.conclude import findings_in
+from pantheon_accept.verdict.conclude import as_judged, findings_in
 
 # Shares of the gate's time. What is left after a sweep and the look that follows it is for Slurm.
 DRIVER_SHARE, SWEEP_ENDS_AT, DRIVER_SHARE_IN_SWEEP, SLURM_ENDS_AT = 0.5, 0.55, 0.2, 0.95
@@ -39,16 +39,23 @@ class GateResult(Struct):
 
 class Gate:
     def __init__(
-        self, hook: Hook, checker: Checker, started: float, seconds: float, trouble: Sequence[str], site_is_stale: bool
+        self,
+        hook: Hook,
+        checker: Checker,
+        started: float,
+        seconds: float,
+        trouble: Sequence[str],
+        site_is_stale: bool,
+        nhc_marks: bool,
     ) -> None:
         self._hook, self._checker, self._gates = hook, checker, checker.site.gates
         self._started, self._seconds = started, seconds
         self._trouble, self._site_is_stale = list(trouble), site_is_stale
-        self._service = Service(checker, started + SLURM_ENDS_AT * seconds)
+        self._service = Service(checker, started + SLURM_ENDS_AT * seconds, hook == "nhc", nhc_marks)
         self._job = jobs.SlurmJob.from_environment(os.environ) if hook in ("prolog", "epilog") else None
         self._releases = checker.state.gates.read().releases
 
-    def run(self, nhc_marks: bool = True) -> GateResult:
+    def run(self) -> GateResult:
         checker, job = self._checker, self._job
         checker.driver_seconds = min(checker.driver_seconds, DRIVER_SHARE * self._seconds)
         with_gpus = job is None or bool(job.gpu_words)
@@ -58,21 +65,19 @@ class Gate:
 
         with checker.state.gates.editing() as state:
             self._judge(state, look, with_gpus)
-            workload, cards = self._plan_load(state, look)
-        if cards and checker.state.directory and checker.state.gates.trouble is None:
-            state = self._load(workload, cards) or state
-
-        hold = next(iter(rules.active_holds(state, checker.terms)), None)
-        enforced = self._service.enforce(hold, state.drained, self._hook == "nhc", nhc_marks)
-        report = checker.report(
-            look.evidence, [*(held.described() for held in state.holds), *look.events, *state.present]
-        )
-        self._conclude(look, report, hold, enforced)
-        refused = enforced.standing == "held" and (self._hook in ("prolog", "nhc") or enforced.drain_refused)
+            probed, swept = self._cards_to_probe(state, look), self._cards_to_sweep(state, look)
         knows_holds = checker.state.directory is not None and checker.state.gates.trouble is None
-        return GateResult(
-            report, enforced.standing, reason_for(hold) if hold and refused else None, self._trouble, knows_holds
-        )
+        if knows_holds and (probed or swept):
+            state = self._load(swept or probed, sweep=bool(swept)) or state
+
+        self._service.sure = knows_holds and not self._site_is_stale
+        enforced = self._service.enforce(state)
+        held = [hold.described() for hold in state.holds]
+        report = checker.report(look.evidence, [*held, *look.events, *state.present])
+        self._conclude(look, report, enforced)
+        refused = enforced.standing == "held" and (self._hook in ("prolog", "nhc") or enforced.refused)
+        refusal = reason_for(enforced.hold) if enforced.hold and refused else None
+        return GateResult(report, enforced.standing, refusal, self._trouble, knows_holds)
 
     def _judge(self, state: GateState, look: Look, with_gpus: bool) -> None:
         now, gpus = time.time(), look.evidence.gpus
@@ -89,46 +94,54 @@ class Gate:
 
         uptime = look.evidence.host.uptime_seconds
         if self._job is None and uptime is not None and uptime < self._gates.seconds("boot_grace"):
-            self._hold(state, look.events, set())  # drivers and links are still coming up
+            # Drivers and links are still coming up, so only what a card says of itself counts.
+            certain = [found for found in present if found.verdict is FAULT and kind_of(found.code) == "hardware"]
+            self._hold(state, [found for found in certain if found.code != "gpu.lost"], set(), look.events)
         else:
-            self._hold(state, [*look.events, *present], _checked(look, with_gpus))
+            self._hold(state, present, _checked(look, with_gpus), look.events)
 
-    def _hold(self, state: GateState, findings: Sequence[Finding], checked: set[Source]) -> None:
+    def _hold(
+        self, state: GateState, findings: Sequence[Finding], checked: set[Source], events: Sequence[Finding] = ()
+    ) -> None:
         if state.releases != self._releases:  # released while we looked, so what we saw is out of date
             return
-        findings = rules.as_judged(findings, self._checker.terms)
+        findings = as_judged([*events, *findings], self._checker.terms)
         if self._site_is_stale:  # its order may be wrong, so only what needs no order counts
             findings = [found for found in findings if found.verdict is FAULT and kind_of(found.code) != "environment"]
             checked = set()
-        rules.update_holds(state, findings, checked, time.time(), self._gates.seconds("clear_after"))
+        rules.update_holds(state, findings, checked, time.time(), self._gates.seconds("clear_after"), events)
 
-    def _plan_load(self, state: GateState, look: Look) -> tuple[str, list[Gpu]]:
-        """A sweep after a job, or a moment's use of one card to see whether CUDA starts again."""
-        gpus, now = look.evidence.gpus, time.time()
-        if look.evidence.driver.failure or self._time_until(SWEEP_ENDS_AT) < SHORTEST_SWEEP_SECONDS:
-            return "", []
-        active = rules.active_holds(state, self._checker.terms)
-        if self._job is None and any(hold.source == "cuda" and not hold.latched for hold in active):
-            free = [gpu for gpu in gpus if not why_not_loadable(gpu, gpu) and not jobs.is_claimed(state, gpu)]
-            return "baseline_metrics", free[:1]
+    def _can_load(self, look: Look) -> bool:
+        return not look.evidence.driver.failure and self._time_until(SWEEP_ENDS_AT) >= SHORTEST_SWEEP_SECONDS
+
+    def _cards_to_probe(self, state: GateState, look: Look) -> list[Gpu]:
+        """A drained node has no epilog, so a moment's use of its cards shows whether CUDA starts again."""
         if (
-            self._job is None
-            or self._hook != "epilog"
-            or not self._job.gpu_words
-            or any(not hold.capped for hold in active)
+            self._job
+            or not self._can_load(look)
+            or not any(hold.source == "cuda" and not hold.latched for hold in state.holds)
         ):
-            return "", []
-        cards = self._job.cards(gpus, self._gates.slurm_gpu_order)
-        if cards is None and self._gates.sweep != "never" and not any(gpu.mig for gpu in gpus):
+            return []
+        free = [gpu for gpu in look.evidence.gpus if not why_not_loadable(gpu, gpu) and not jobs.is_claimed(state, gpu)]
+        return [gpu for gpu in free if state.suspects.get(gpu.uuid or "") == "cuda"] or free[:1]
+
+    def _cards_to_sweep(self, state: GateState, look: Look) -> list[Gpu]:
+        job, gpus, now = self._job, look.evidence.gpus, time.time()
+        held = any(not hold.capped for hold in rules.active_holds(state, self._checker.terms))
+        if job is None or self._hook != "epilog" or held or not self._can_load(look):
+            return []
+        cards = job.cards(gpus, self._gates.slurm_gpu_order)
+        due = cards_to_sweep(state, job, gpus if cards is None else cards, self._gates, now)
+        if due:
+            state.sweep_started = now
+        if due and cards is None and not any(gpu.mig for gpu in gpus):
             self._service.log(
                 syslog.WARNING, "no sweep: the job's GPU numbers are ambiguous; set gates.slurm_gpu_order"
             )
-        if due := cards_to_sweep(state, self._job, cards or [], self._gates, now):
-            state.sweep_started = now
-        return "gate", due
+        return due if cards else []
 
-    def _load(self, workload: str, cards: Sequence[Gpu]) -> GateState | None:
-        checker = self._checker
+    def _load(self, cards: Sequence[Gpu], sweep: bool) -> GateState | None:
+        checker, workload = self._checker, "gate" if sweep else "baseline_metrics"
         checker.driver_seconds = min(checker.driver_seconds, DRIVER_SHARE_IN_SWEEP * self._seconds)
         checker.disregard_the_past()
         try:
@@ -145,21 +158,18 @@ class Gate:
             for gpu in cards
             if {result.status for result in report.results if result.part.id == gpu.uuid} == {"passed"}
         }
-        checked: set[Source] = {"cuda"} if passed else set()
-        if workload == "gate" and len(passed) == len(cards):
-            checked.add("sweep")
         # One gate is one doubt, so the looks around the sweep add none.
         findings = [
             found for found in report.findings if found.verdict is not INCOMPLETE or found.code == "workload.hung"
         ]
         with checker.state.gates.editing() as state:
-            self._hold(state, findings, checked)
+            self._hold(state, findings, _cleared_by_load(state, report, passed, sweep))
             state.present += (found for found in report.findings if found.verdict not in (NOTE, FAULT))
-            if workload == "gate":
+            if sweep:
                 state.swept |= dict.fromkeys(filter(None, passed), time.time())
         return state
 
-    def _conclude(self, look: Look, report: NodeReport, hold: Hold | None, enforced: Enforced) -> None:
+    def _conclude(self, look: Look, report: NodeReport, enforced: Enforced) -> None:
         store, job = self._checker.state.gates, self._job
         earlier_trouble = store.trouble
         serious = [found for found in report.findings if found.verdict is not NOTE]
@@ -168,13 +178,14 @@ class Gate:
         )
         with store.editing() as state:
             changed = summary != (state.logged or "HEALTHY; in service")
-            state.standing, state.drained, state.logged = enforced.standing, enforced.drained, summary
+            self._service.store(state, enforced)
+            state.logged = summary
             if job and self._hook == "prolog" and enforced.standing != "held":
                 gpus = look.evidence.gpus
                 jobs.note_start(state, job, job.cards(gpus, self._gates.slurm_gpu_order), gpus, time.time())
         if changed:
             alert = "ALERT, not drained: " if enforced.standing in ("capped", "observed") else ""
-            severity = syslog.ERROR if hold else syslog.WARNING if serious else syslog.INFO
+            severity = syslog.ERROR if enforced.hold else syslog.WARNING if serious else syslog.INFO
             self._service.log(severity, f"{alert}{summary}" + (f": {serious[0].evidence}" if serious else ""))
         if trouble := self._checker.state.history.trouble or earlier_trouble or store.trouble:
             self._trouble.append(f"the state directory is unusable: {trouble}")
@@ -183,6 +194,21 @@ class Gate:
 
     def _time_until(self, share: float) -> float:
         return self._started + share * self._seconds - time.monotonic()
+
+
+def _cleared_by_load(state: GateState, report: NodeReport, passed: set[str | None], sweep: bool) -> set[Source]:
+    """A card's failure to start, or its hang, is over only when that same card passes."""
+    proven: set[Source] = {"cuda", "sweep"} if sweep else {"cuda"}
+    present = {gpu.uuid for gpu in report.gpus}
+    state.suspects = {
+        uuid: source
+        for uuid, source in state.suspects.items()
+        if uuid in present and not (uuid in passed and source in proven)
+    }
+    for result in report.results:
+        if result.part.id and (result.hung or result.failure_code):
+            state.suspects[result.part.id] = "sweep" if result.hung else "cuda"
+    return proven - set(state.suspects.values()) if passed else set()
 
 
 def _checked(look: Look, with_gpus: bool) -> set[Source]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,11 +11,12 @@ import msgspec
 from pantheon_accept.model.errors import SiteError
 from pantheon_accept.node.state import State
 from pantheon_accept.site.file import Gates, Paths, Site, find_site_file, load_site
-from pantheon_accept.system.files import read_attribute
+from pantheon_accept.system.files import read_attribute, write_atomically
 from pantheon_accept.system.trust import why_untrusted
 
 Hook = Literal["prolog", "epilog", "health", "nhc"]
 SHARE_OF_CALLERS_TIME = 0.75
+LAST_GOOD_SITE = "last-good-site.json"
 
 
 def trusted_site(site_file: str | Path | None, node: str) -> Site:
@@ -26,7 +28,7 @@ def trusted_site(site_file: str | Path | None, node: str) -> Site:
 
 def _with_trusted_paths(site: Site, node: str) -> Site:
     paths = site.paths.of_node(node)
-    for name in ("nvml", "kernel_log", "sysfs", "proc"):
+    for name in ("nvml", "amdsmi", "kernel_log", "sysfs", "proc"):
         chosen = getattr(paths, name)
         if chosen != getattr(Paths(), name) and (reason := why_untrusted(chosen)):
             raise SiteError(f"paths.{name} cannot be trusted: {reason}")
@@ -34,13 +36,25 @@ def _with_trusted_paths(site: Site, node: str) -> Site:
 
 
 def fallback_site(fallback: Path | None, node: str) -> Site:
-    """The site as it was when the hooks were installed, or else the defaults."""
+    """The last site that a gate could use. The copy from install-hooks says where that is kept."""
+    installed = _stored_site(fallback, node) or Site()
+    return _stored_site(Path(installed.paths.of_node(node).state, node, LAST_GOOD_SITE), node) or installed
+
+
+def _stored_site(path: Path | None, node: str) -> Site | None:
     try:
-        if fallback and not why_untrusted(fallback):
-            return _with_trusted_paths(msgspec.json.decode(fallback.read_bytes(), type=Site), node)
+        if path and not why_untrusted(path):
+            return _with_trusted_paths(msgspec.json.decode(path.read_bytes(), type=Site), node)
     except (OSError, msgspec.DecodeError):
         pass
-    return Site()
+    return None
+
+
+def keep_as_last_good(site: Site, state: Path | None) -> None:
+    content = msgspec.json.encode(site)
+    if state and read_attribute(state / LAST_GOOD_SITE) != content.decode():
+        with suppress(OSError):  # the gate has reported an unusable state directory
+            write_atomically(state / LAST_GOOD_SITE, content)
 
 
 def trusted_state(paths: Paths, node: str, lock_seconds: float) -> tuple[State, str | None]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from pantheon_accept.model.errors import InputError
+from pantheon_accept.model.records import NodeReport
 from pantheon_accept.node.state import HELD
 from pantheon_accept.site.file import Site
 from pantheon_accept.system.bundled import bundled
@@ -46,8 +47,6 @@ def install_hooks(prefix: Path, site: Site, site_file: Path | None, node: str) -
     for path in filter(None, (sys.executable, *packages, prefix, Path(paths.state, node), slurm_programs)):
         if reason := why_untrusted(path):
             raise InputError(f"the hooks run as root, and must not depend on {path}: {reason}")
-    if (finished := run(["/usr/bin/env", "-i", *_LAUNCH, "--version"], 60)).status != 0:
-        raise InputError(f"{sys.executable} cannot run this package with an empty environment: {finished.output}")
 
     write_atomically(prefix / FALLBACK, msgspec.json.encode(site))
     options = [f"--fallback={prefix / FALLBACK}", *([f"--site={site_file}"] if site_file else [])]
@@ -64,6 +63,16 @@ def install_hooks(prefix: Path, site: Site, site_file: Path | None, node: str) -
         with replacing(prefix / name) as temporary:
             temporary.write_text(text)
             temporary.chmod(0o644 if name == NHC_FILE else 0o755)
+
+
+def check_as_a_hook(site_file: Path | None, node: str) -> NodeReport:
+    """In an empty environment: a library that only this shell can find would otherwise drain every node."""
+    argv = ["/usr/bin/env", "-i", f"SLURMD_NODENAME={node}", *_LAUNCH, "check", "--json"]
+    output = run([*argv, *([f"--site={site_file}"] if site_file else [])], 120).output
+    try:
+        return msgspec.json.decode(output, type=NodeReport)
+    except msgspec.DecodeError:
+        raise InputError(f"{sys.executable} cannot run a check with an empty environment: {output[-500:]}") from None
 
 
 def _slurm_conf() -> str | None:

@@ -12,7 +12,7 @@ from pantheon_accept.model.verdicts import Verdict
 from pantheon_accept.node.request import check_pass_marks
 from pantheon_accept.site.file import Plan, Site
 from pantheon_accept.verdict.conclude import passes
-from pantheon_accept.workloads.presets import Step, plan_steps, planned_seconds
+from pantheon_accept.workloads.presets import Step, longest_seconds, plan_steps
 
 NODES_VARIABLE = "PANTHEON_ACCEPT_NODES"
 UNPINNED = "(any)"  # how ReFrame shows the node of a job that is not pinned
@@ -34,11 +34,14 @@ class Job(Struct, frozen=True):
         duration: str | None = None,
         backend: str | None = None,
         skip: Sequence[str] = (),
+        optional: Sequence[str] = (),
     ) -> "Job":
         """A plan, with any of its values replaced."""
         check_pass_marks(site)
-        changes = {"workloads": list(workloads), "duration": duration, "backend": backend}
-        values = structs.asdict(site.plan(plan_name)) | {key: value for key, value in changes.items() if value}
+        values = structs.asdict(site.plan(plan_name))
+        if workloads or optional:
+            values |= {"workloads": list(workloads), "optional": list(optional)}
+        values |= {key: value for key, value in (("duration", duration), ("backend", backend)) if value}
         try:
             return cls(plan_name, msgspec.convert(values, Plan), skip)
         except msgspec.ValidationError as error:
@@ -46,18 +49,18 @@ class Job(Struct, frozen=True):
 
     @property
     def steps(self) -> list[Step]:
-        return plan_steps(self.plan.workloads, self.plan.seconds_each, self.plan.mem)
+        return plan_steps(self.plan.workloads, self.plan.seconds_each, self.plan.mem, self.plan.optional)
 
     @property
     def time_limit_seconds(self) -> int:
-        """Every workload may be run again to confirm a slow result."""
-        return round(2 * planned_seconds(self.steps)) + _BUILD_AND_CHECK_SECONDS
+        return round(longest_seconds(self.steps)) + _BUILD_AND_CHECK_SECONDS
 
     def arguments(self, site_file: Path | None, out: Path) -> list[str]:
         plan = self.plan
         options = {"site": site_file, "out": out, "duration": plan.duration, "mem": plan.mem, "backend": plan.backend}
         given = [f"--{name}={value}" for name, value in options.items() if value is not None]
-        return ["run", "--gpu=all", "--json", *given, *(f"--skip={name}" for name in self.skip), *plan.workloads]
+        given += [*(f"--skip={name}" for name in self.skip), *(f"--optional={name}" for name in plan.optional)]
+        return ["run", "--gpu=all", "--json", *given, *plan.workloads]
 
 
 def refusal(report: NodeReport, node: str | None, watch_passes: bool) -> str | None:

@@ -88,17 +88,17 @@ def note_start(state: GateState, job: SlurmJob, cards: Sequence[Gpu] | None, gpu
     claimed = [gpu.uuid for gpu in (gpus if cards is None else cards) if gpu.uuid]
     free = [gpu.uuid for gpu in cards or () if gpu.uuid and not in_use(gpu)]
     state.jobs[job.id] = RunningJob(now, claimed, free)
-    if job.gpu_words and not claimed:  # the driver did not answer
+    if job.gpu_words and not claimed:  # the driver did not answer, so it may be on any card
         state.left_busy = {}
-    for uuid in claimed:
-        state.left_busy.pop(uuid, None)
 
 
 def note_end(state: GateState, job: SlurmJob, gpus: Sequence[Gpu], now: float) -> None:
     """Only a card that this job found free, and that no other job has, can have been left busy by it."""
     ended = state.jobs.pop(job.id, None)
-    for gpu in gpus if ended and not job.shares_gpus else ():
-        if ended and gpu.uuid in ended.found_free and in_use(gpu) and not is_claimed(state, gpu):
+    if ended is None or job.shares_gpus:
+        return
+    for gpu in gpus:
+        if gpu.uuid in ended.found_free and in_use(gpu) and not is_claimed(state, gpu):
             state.left_busy[gpu.uuid] = now
 
 
@@ -113,5 +113,5 @@ def memory_still_held(state: GateState, gpus: Sequence[Gpu], gates: Gates, now: 
         since = state.left_busy[gpu.uuid]
         if not in_use(gpu):
             del state.left_busy[gpu.uuid]
-        elif now - since >= gates.seconds("memory_grace"):
+        elif now - since >= gates.seconds("memory_grace") and not is_claimed(state, gpu):
             yield finding("gpu.memory_held", gpu.part, f"{in_use(gpu)}; its job ended {moment(since)}")

@@ -14,6 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from pantheon_accept.cluster.job import NODES_VARIABLE, PENDING_SECONDS, UNPINNED, Job
+from pantheon_accept.cluster.slurm import Slurm, SlurmError
+from pantheon_accept.model.errors import InputError
 from pantheon_accept.site.file import Site
 from pantheon_accept.site.hosts import fold_hosts
 from pantheon_accept.system.bundled import bundled
@@ -21,6 +23,7 @@ from pantheon_accept.system.files import write_atomically
 from pantheon_accept.system.process import Child
 
 LOG = "reframe.log"
+_SLURM_SECONDS = 60
 _SYSTEM = "pantheon-accept"
 _LAUNCH = "import sys; from reframe.frontend.cli import main; sys.exit(main())"
 
@@ -30,6 +33,7 @@ class Placement(Struct):
 
     partitions: list[dict[str, object]]
     pinned_nodes: Sequence[str] = ()
+    left_out: dict[str, str] = {}  # nodes that can start no job, and why
 
 
 def partition(name: str, scheduler: str = "local", **more: object) -> dict[str, object]:
@@ -41,9 +45,18 @@ def on_this_machine() -> Placement:
 
 
 def through_slurm(site: Site, nodes: Sequence[str]) -> Placement:
-    return Placement(
-        [partition("slurm", site.reframe.scheduler, access=site.reframe.access, max_jobs=len(nodes))], nodes
-    )
+    try:
+        states = Slurm(time.monotonic() + _SLURM_SECONDS).nodes()
+    except SlurmError as error:
+        raise InputError(f"Slurm cannot be asked about the nodes: {error}") from None
+    left_out = {node: "Slurm has no such node" for node in nodes if node not in states}
+    for node in nodes:
+        if node in states and (flags := states[node].flags & {"drain", "down", "fail", "future"}):
+            left_out[node] = f"Slurm has it as {'+'.join(sorted(flags))}: {states[node].reason}"
+    pinned = [node for node in nodes if node not in left_out]
+    # ReFrame would cancel a job whose node is merely finishing another.
+    options = {"access": site.reframe.access, "max_jobs": len(nodes), "sched_options": {"slurm_job_cancel_reasons": []}}
+    return Placement([partition("slurm", site.reframe.scheduler, **options)] if pinned else [], pinned, left_out)
 
 
 def run_reframe(
@@ -66,7 +79,13 @@ def run_reframe(
         "results": results,
     }
     argv = [sys.executable, "-u", "-c", _LAUNCH, "--config-file=:settings.json", f"--system={_SYSTEM}", "--prefix=."]
-    argv += [f"--checkpath={bundled('reframe_tests')}", "--report-file=report.json", "--performance-report", "--run"]
+    argv += [
+        f"--checkpath={bundled('reframe_tests')}",
+        "--tag=acceptance",
+        "--report-file=report.json",
+        "--performance-report",
+        "--run",
+    ]
     argv += [f"--setvar={name}={value}" for name, value in variables.items() if value is not None]
     environment = {NODES_VARIABLE: fold_hosts(placement.pinned_nodes) if placement.pinned_nodes else ""}
 

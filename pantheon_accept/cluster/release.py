@@ -1,14 +1,16 @@
 """Why this node is held, and returning it to service."""
 
-import getpass
 import os
 import time
+from math import inf
 
 from msgspec import structs
 
+from pantheon_accept.cluster.jobs import forget_stale_jobs
 from pantheon_accept.cluster.service import Service
+from pantheon_accept.cluster.slurm import is_configured
 from pantheon_accept.cluster.sweep import run_on_cards
-from pantheon_accept.model.codes import NOTE, WATCH
+from pantheon_accept.model.codes import FAULT, NOTE, WATCH
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.findings import Finding, finding
 from pantheon_accept.model.holds import Ending, GateState
@@ -16,16 +18,17 @@ from pantheon_accept.model.parts import HOST
 from pantheon_accept.model.records import NodeReport, moment
 from pantheon_accept.node.check import Checker
 from pantheon_accept.node.history import EventMark
+from pantheon_accept.probes.host import read_boot_id
 from pantheon_accept.system import syslog
 from pantheon_accept.verdict.conclude import conclude, passes
-from pantheon_accept.verdict.holds import note_ending, note_swaps
+from pantheon_accept.verdict.holds import note_ending, note_swaps, update_holds
 
 SLURM_SECONDS = 30
 ENDINGS_SHOWN = 5
 _STANDINGS = {
     "in service": "No gate holds this node.",
     "held": "A gate holds this node.",
-    "capped": "A gate would hold this node, but the cap on drains is reached.",
+    "capped": "A gate would hold this node, but the cap on drains is reached or could not be counted.",
     "observed": "A gate would hold this node, but the site only observes.",
 }
 
@@ -53,7 +56,11 @@ def release(checker: Checker) -> NodeReport:
     """Retests every card, on new evidence alone. Only a pass clears anything."""
     _require_ownership(checker)
     look = checker.look()  # so that all that was logged until now counts as the past
-    held = checker.state.gates.read().holds
+    with checker.state.gates.editing() as state:
+        forget_stale_jobs(state, read_boot_id(checker.paths), time.time())
+    if running := [name for name, job in state.jobs.items() if job.gpus]:
+        raise InputError(f"job {', '.join(running)} still has cards on this node; wait for it, or use --force")
+    held = state.holds
     past = checker.disregard_the_past()
     if look.evidence.gpus:
         report = run_on_cards(checker, "gate", None, None)
@@ -65,8 +72,13 @@ def release(checker: Checker) -> NodeReport:
     if checker.real_node_simulated or (report.simulated and not look.evidence.driver.simulated):
         raise InputError("the retest was a simulation, which cannot release a real node")
     if not passed:
-        report.standing = checker.state.gates.read().standing
-        report.remarks.append("Not released: the retest did not pass.")
+        with checker.state.gates.editing() as state:
+            if state.checked:  # or a hold that ends by itself would take this node back with its new fault
+                update_holds(
+                    state, [found for found in report.findings if found.verdict is FAULT], (), time.time(), inf
+                )
+        report.standing = state.standing
+        report.remarks.append("Not released: the retest did not pass. Where it cannot, as under MIG, use --force.")
         return report
     return _clear(checker, report, [hold.finding for hold in held], past, None)
 
@@ -81,7 +93,7 @@ def force_release(checker: Checker, reason: str) -> NodeReport:
     look = checker.look()
     held = checker.state.gates.read().holds
     report = checker.report(look.evidence, look.present)
-    remark = f"by {os.environ.get('SUDO_USER') or getpass.getuser()}: {reason}"
+    remark = f"by {os.environ.get('SUDO_USER') or os.environ.get('USER') or f'uid {os.getuid()}'}: {reason}"
     report = _clear(checker, report, [hold.finding for hold in held], checker.disregard_the_past(), remark)
     if report.verdict not in (NOTE, WATCH):
         report.remarks.append("What is listed above is still so, and the next gate will see it. A waiver silences it.")
@@ -112,17 +124,19 @@ def _clear(
     how = f"by force {forced}" if forced else "after a retest"
     service.log(syslog.WARNING if forced else syslog.INFO, f"released {how}; cleared: {cleared}")
     remarks = [*(f"{swap.part}: {swap.remark}." for swap in swaps), f"Released {how}. Cleared: {cleared}."]
-    if state.holds:
-        late = conclude(checker.node, [*report.findings, *(hold.described() for hold in state.holds)], checker.terms)
+    if state.checked is None:
+        remarks.append(f"No gate has run as {checker.node}. If Slurm has another name for it, set SLURMD_NODENAME.")
+    # Slurm is asked even if no drain is on record: the state may have been lost.
+    enforced = service.enforce(structs.replace(state, drained=state.drained or bool(faults) or is_configured()))
+    with checker.state.gates.editing() as latest:
+        service.store(latest, enforced)
+    if enforced.hold:
+        late = conclude(checker.node, [*report.findings, enforced.hold.described()], checker.terms)
+        report = structs.replace(report, verdict=late.verdict, findings=late.findings)
         remarks.append("A gate found another fault meanwhile, so the node stays held.")
-        return structs.replace(report, verdict=late.verdict, findings=late.findings, standing="held", remarks=remarks)
-    service.mark(None)
-    if state.drained or faults:
-        outcome = service.lift()
-        with checker.state.gates.editing() as state:
-            state.drained = state.drained and outcome is None
-        remarks.append(f"Slurm: {outcome or 'it did not answer; the next gate lifts any drain of ours'}.")
-    return structs.replace(report, standing="in service", remarks=remarks)
+    elif enforced.remark:
+        remarks.append(f"Slurm: {enforced.remark}.")
+    return structs.replace(report, standing=enforced.standing, remarks=remarks)
 
 
 def _end_holds(state: GateState, faults: list[Finding], forced: str | None) -> None:
@@ -131,10 +145,10 @@ def _end_holds(state: GateState, faults: list[Finding], forced: str | None) -> N
             state, Ending(time.time(), "forced" if forced else "released", found.code, found.part, forced or "")
         )
     state.holds = [hold for hold in state.holds if hold.finding not in faults]
-    state.releases += 1
-    state.doubts, state.left_busy = {}, {}
-    if not state.holds:
-        state.standing, state.logged = "in service", ""
+    state.releases, state.released = state.releases + 1, time.time()
+    state.doubts, state.left_busy, state.suspects, state.logged = {}, {}, {}, ""
+    if forced:
+        state.jobs = {}
 
 
 def _require_stored(trouble: str | None) -> None:

@@ -3,81 +3,111 @@
 from contextlib import suppress
 from math import floor
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from pantheon_accept.cluster import drains
+from pantheon_accept.cluster.drains import NHC_PREFIX, Drains, reason_for
 from pantheon_accept.cluster.slurm import Slurm, SlurmError
 from pantheon_accept.model.findings import printable
-from pantheon_accept.model.holds import Hold, Standing
+from pantheon_accept.model.holds import GateState, Hold
+from pantheon_accept.model.records import Standing
 from pantheon_accept.node.check import Checker
 from pantheon_accept.node.state import HELD
 from pantheon_accept.site.hosts import host_list
 from pantheon_accept.system import syslog
 from pantheon_accept.system.files import read_attribute, write_atomically
+from pantheon_accept.verdict.holds import active_holds
 
 FEWEST_CAPPED_DRAINS = 2
 
 
 class Enforced(Struct):
     standing: Standing
-    drained: bool  # Slurm may now have a drain that is ours to lift
-    drain_refused: bool = False  # so only the hook's exit status can take the node out
+    hold: Hold | None = None
+    drained: bool = False  # Slurm may now have a drain that is ours to lift
+    unconfirmed: bool = False  # the node is held, and Slurm has not taken our reason
+    refused: bool = False  # and never will, so only the hook's exit status can take the node out
+    remark: str = ""
 
 
 class Service:
-    def __init__(self, checker: Checker, deadline: float) -> None:
-        self._checker = checker
+    """`sure` is False when the site file or the state cannot be relied on. Nothing is then lifted."""
+
+    def __init__(self, checker: Checker, deadline: float, nhc: bool = False, nhc_marks: bool = True) -> None:
+        self.sure = True
+        self._checker, self._nhc, self._nhc_marks = checker, nhc, nhc_marks
         self._slurm = Slurm(deadline)
 
     def log(self, severity: int, text: str) -> None:
         syslog.log_line(self._checker.paths.syslog, severity, printable(f"{self._checker.node}: {text}"))
 
-    def enforce(self, hold: Hold | None, drained: bool, nhc: bool = False, nhc_marks: bool = True) -> Enforced:
+    def enforce(self, state: GateState) -> Enforced:
         """With no hold and no drain of ours, this makes no Slurm call."""
+        hold = self._first_hold(state)
+        drains = Drains(self._slurm, self._checker.node, state.hook_failed)
         if hold is None or self._checker.site.gates.observe_only:
-            self.mark(None)
-            return Enforced("observed" if hold else "in service", drained and self.lift() is None)
-        if not hold.capped:
-            self.mark(hold)
-            if nhc:
-                return Enforced("held", drained)
+            return self._let_be(drains, hold, state.drained)
         try:
-            if not hold.capped:
-                drains.drain(self._slurm, self._checker.node, hold)
-                return Enforced("held", True)
-            # NHC drains only after we return, too late to be counted. So its drain is placed for it.
-            reason = (drains.NHC_PREFIX if nhc else "") + drains.reason_for(hold) if nhc_marks else None
-            held = drains.drain_within_cap(self._slurm, self._checker.node, reason, self._cap)
+            enforced = self._hold_within_cap(drains, hold) if hold.capped else self._hold(drains, hold)
         except SlurmError as error:
             self.log(syslog.ERROR, f"could not drain for {hold.finding.code}; the next gate tries again: {error}")
-            # A failing prolog drains past the cap. NHC needs Slurm to drain, and resumes the node if we pass.
-            held = nhc or not hold.capped
-            return Enforced("held" if held else "capped", drained or not nhc, held and not error.unreachable)
-        self.mark(hold if held else None)
-        return Enforced("held" if held else "capped", drained or (held and not nhc))
+            # A failing prolog would drain past the cap. NHC cannot drain now either, and resumes the node if we pass.
+            held = self._nhc or not hold.capped
+            enforced = Enforced("held" if held else "capped", hold, not self._nhc, held, held and not error.unreachable)
+        if drains.placed and state.standing == "held":
+            self.log(syslog.WARNING, f"drained again for {hold.finding.code}")
+        return structs.replace(enforced, drained=enforced.drained or state.drained)
 
-    def lift(self) -> str | None:
-        """What became of the node in Slurm, or None if that is unknown."""
+    def _first_hold(self, state: GateState) -> Hold | None:
+        return next(iter(active_holds(state, self._checker.terms)), None)
+
+    def _hold(self, drains: Drains, hold: Hold) -> Enforced:
+        self._mark(hold)
+        if not self._nhc:
+            drains.place(hold)
+        return Enforced("held", hold, drained=not self._nhc)
+
+    def _hold_within_cap(self, drains: Drains, hold: Hold) -> Enforced:
+        # NHC drains only after we return, too late to be counted. So its drain is placed for it.
+        reason = NHC_PREFIX * self._nhc + reason_for(hold) if self._nhc_marks else None
+        held = drains.place_within_cap(reason, self._cap, may_lift=self.sure)
+        self._mark(hold if held else None)
+        return Enforced("held" if held else "capped", hold, drained=held and not self._nhc)
+
+    def _let_be(self, drains: Drains, observed: Hold | None, drained: bool) -> Enforced:
+        standing: Standing = "observed" if observed else "in service"
+        self._mark(None)
+        if not drained or not self.sure:
+            return Enforced(standing, observed, drained)
         try:
-            outcome = drains.undrain(self._slurm, self._checker.node)
+            remark = drains.lift()
         except SlurmError as error:
             self.log(syslog.ERROR, f"could not undrain; the next gate tries again: {error}")
-            return None
-        self.log(syslog.INFO, f"no longer held; {outcome}")
-        return outcome
+            return Enforced(standing, observed, drained, remark=f"{error}; the next gate tries again")
+        # A gate stores its hold before it drains. So if we have just undone its drain, this shows it.
+        latest = self._checker.state.gates.read()
+        if observed is None and self._first_hold(latest):
+            return self.enforce(latest)
+        self.log(syslog.INFO, f"no longer held; {remark}")
+        return Enforced(standing, observed, remark=remark)
 
-    def mark(self, hold: Hold | None) -> None:
+    def _mark(self, hold: Hold | None) -> None:
         """The hooks read this file when we crash, so that not knowing never frees a held node."""
-        directory, reason = self._checker.state.directory, hold and drains.reason_for(hold)
+        directory, reason = self._checker.state.directory, hold and reason_for(hold)
         if directory is None or read_attribute(directory / HELD) == reason:
             return
         with suppress(OSError):  # the same trouble is reported for the state itself
             if reason:
                 write_atomically(directory / HELD, f"{reason}\n".encode())
-            elif self._checker.state.gates.trouble is None:
+            elif self.sure:
                 (directory / HELD).unlink()
 
     def _cap(self, nodes_in_slurm: int) -> int:
         site = self._checker.site
         nodes = sum(len(host_list(kind.nodes)) for kind in site.node_types) or nodes_in_slurm
         return max(floor(nodes * site.gates.cap_percent / 100), FEWEST_CAPPED_DRAINS)
+
+    def store(self, state: GateState, enforced: Enforced) -> None:
+        """Unless another gate has begun a hold since; what it stores then stands."""
+        if enforced.hold or not self._first_hold(state):
+            state.standing, state.drained = enforced.standing, enforced.drained
+            state.hook_failed = enforced.unconfirmed or (state.hook_failed and enforced.drained and not enforced.hold)

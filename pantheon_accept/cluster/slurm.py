@@ -1,5 +1,6 @@
 """Node state and drains in Slurm. Every call has a deadline, and a call that fails means "unknown"."""
 
+import os
 import re
 import time
 
@@ -11,6 +12,11 @@ from pantheon_accept.system.process import run
 _FORMAT = "--Format=NodeList:|,StateComplete:|,TimeStamp:|,Reason:"
 _ROW = re.compile(r"([\w.-]+)\|([\w+*~#!%$@^-]+)\|([^|]*)\|(.*)")
 _UNREACHABLE = ("Unable to contact", "timed out", "Zero Bytes", "Connection re")
+
+
+def is_configured() -> bool:
+    places = (os.environ.get("SLURM_CONF", ""), "/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
+    return any(map(os.path.exists, places))
 
 
 class SlurmError(Exception):

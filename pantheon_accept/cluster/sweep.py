@@ -58,6 +58,7 @@ def run_on_cards(checker: Checker, name: str, gpus: Sequence[Gpu] | None, cutoff
         out=out,
         gpus="all" if gpus is None else ",".join(gpu.uuid or "" for gpu in gpus),
         environment={},  # a hook's CUDA_VISIBLE_DEVICES holds Slurm's numbers, not CUDA's
+        rerun_crashed=cutoff is None,  # releasing a node is asking
         prebuilt_only=cutoff is not None,
         silence_seconds=None if cutoff is None else SILENCE_SECONDS,
     )

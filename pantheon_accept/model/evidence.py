@@ -50,6 +50,10 @@ class Gpu(Struct):
     vbios: str | None = None
     architecture: str | None = None  # as a compiler names it
     numa_node: int | None = None
+    socket: int | None = None
+    runtime_position: int | None = None  # where ROCm counts it
+    device_id: int | None = None
+    memory_vendor: str | None = None
     memory_mib: int | None = None
     memory_used_mib: int | None = None
     processes: int | None = None
@@ -64,6 +68,8 @@ class Gpu(Struct):
     repair_pending: bool | None = None
     unrepairable: bool | None = None
     retirement_pending: bool | None = None
+    bad_pages: dict[str, int] | None = None  # AMD: how many are Reserved, Pending or Failed
+    bad_page_limit: int | None = None
     slowdown_c: int | None = None
     slowdown_headroom_c: int | None = None
     power_limit_w: float | None = None
@@ -71,7 +77,7 @@ class Gpu(Struct):
     max_pcie_generation: int | None = None
     max_pcie_width: int | None = None
     c2c: bool | None = None
-    nvlinks: list[bool] | None = None  # up or not, by link number
+    nvlinks: list[bool] | None = None  # up or not, by link number; on AMD, xGMI
     fabric_state: int | None = None
     fabric_ok: bool | None = None
     readings: Readings = field(default_factory=Readings)
@@ -83,9 +89,13 @@ class Gpu(Struct):
     def part(self) -> Part:
         return Part("gpu", self.uuid, self.pci, self.index, self.serial)
 
+    @property
+    def counts_ecc(self) -> bool:
+        return ("ecc_uncorrectable" if self.vendor == "nvidia" else "ecc_uncorrectable_volatile") in self.counters
+
 
 class DriverReport(Struct):
-    """One reading of NVML, live or from saved nvidia-smi output."""
+    """One reading of the GPU drivers, live or from saved nvidia-smi output."""
 
     version: str | None = None
     simulated: bool = False
@@ -93,6 +103,7 @@ class DriverReport(Struct):
     gpus: list[Gpu] = []
     failure: Literal["absent", "mismatch", "unanswered"] | None = None
     failure_text: str = ""
+    chosen_library: bool = False  # the failure is that of a path in the site file
     stuck_seconds: float = 0  # age of an earlier query that could not be killed
 
 
@@ -138,6 +149,7 @@ class BusGpu(Struct):
     bridges: list[PciLink]  # from the GPU up to its root port
     driver: str | None
     numa_node: int | None
+    socket: int | None
     may_be_hidden: bool  # by a job's cgroup or a container
 
     @property
@@ -174,11 +186,10 @@ class Evidence(Struct):
     ports: list[InfinibandPort]
     host: Host
     log: KernelLog | None = None  # None when skipped by name
-    amd_gpus: list[Gpu] = []
 
     @property
     def gpus(self) -> list[Gpu]:
-        return self.driver.gpus + self.amd_gpus
+        return self.driver.gpus
 
     def gpu(self, part: Part) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.part.key == part.key), None)

@@ -7,17 +7,16 @@ from msgspec import Struct, structs
 from pantheon_accept.model.codes import FAULT, describe
 from pantheon_accept.model.findings import Finding
 from pantheon_accept.model.parts import Part
-from pantheon_accept.model.records import Record, moment
+from pantheon_accept.model.records import Record, Standing, moment
 
 # hardware: held until `release`. software: every GPU job would fail; held until it has passed for a while.
 # environment: the same, but one mistake in the site file could cause it everywhere, so drains are capped.
 Kind = Literal["hardware", "software", "environment"]
 # The checks that a gate may or may not have made.
 Source = Literal["log", "host", "driver", "gpus", "cuda", "sweep"]
-Standing = Literal["in service", "held", "capped", "observed"]
 
 _SOFTWARE = ("driver.absent", "driver.mismatch", "cuda.unusable", "fabric.not_ready", "gpu.memory_held")
-_ENVIRONMENT = ("order.", "ib.", "pcie.", "power.", "rate.", "nvlink.down", "gpu.unlisted", "check.")
+_ENVIRONMENT = ("order.", "ib.", "pcie.", "power.", "rate.", "nvlink.down", "xgmi.down", "gpu.unlisted", "check.")
 AFTER_REPAIR = " After the repair, run `pantheon-accept release`."
 
 
@@ -77,8 +76,11 @@ class GateState(Record, kw_only=True):
     doubts: dict[str, Doubt] = {}
     endings: list[Ending] = []
     releases: int = 0
+    released: float = 0  # when last
     standing: Standing = "in service"
     drained: bool = False  # Slurm may have a drain of ours
+    hook_failed: bool = False  # with no reason of ours in place
+    suspects: dict[str, Source] = {}  # by UUID: cards on which CUDA did not start, or a sweep hung
     cards: list[Part] = []
     present: list[Finding] = []  # from the last full check, for gates that read only the log
     logged: str = ""  # the state that the last syslog line was about

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -13,9 +13,11 @@ from pantheon_accept.model.evidence import Gpu, Host, InfinibandPort
 from pantheon_accept.model.findings import Finding, Gap
 from pantheon_accept.model.parts import Part
 from pantheon_accept.model.results import Result
+from pantheon_accept.model.tools import BandwidthPass
 from pantheon_accept.model.verdicts import Verdict, worst
 
 SCHEMA = 1
+Standing = Literal["in service", "held", "capped", "observed"]
 
 
 class Record(Struct, kw_only=True):
@@ -29,6 +31,7 @@ class NodeReport(Record, kw_only=True):
     simulated: bool
     findings: list[Finding]  # worst first
     results: list[Result] = []
+    passes: list[BandwidthPass] = []
     not_checked: list[Gap] = []
     gpus: list[Gpu] = []
     ports: list[InfinibandPort] = []
@@ -37,7 +40,7 @@ class NodeReport(Record, kw_only=True):
     order: str | None = None  # name of the node type that it was compared with
     time: datetime | None = None
     version: str = __version__
-    standing: str | None = None  # from `status` and `release`: what the gates do about the node
+    standing: Standing | None = None  # from `status` and `release`: what the gates do about the node
     remarks: list[str] = []
 
     def verdict_of(self, part: Part) -> Verdict:
@@ -54,10 +57,11 @@ class Campaign(Record, kw_only=True):
 
     nodes: list[str]
     plan: str
-    workloads: list[str]
+    workloads: list[str]  # those that are required
     seconds_each: float | None
     watch_passes: bool
     started: datetime
+    left_out: dict[str, str] = {}  # nodes that could start no job, and why
 
 
 class CampaignReport(Record, kw_only=True):

@@ -3,22 +3,26 @@
 import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from msgspec import Struct, structs
 
 from pantheon_accept.model.codes import NOTE
 from pantheon_accept.model.evidence import Evidence
 from pantheon_accept.model.findings import Finding, Gap, finding
+from pantheon_accept.model.journal import Crash, Journal
 from pantheon_accept.model.parts import HOST
 from pantheon_accept.model.records import NodeReport, moment, now
 from pantheon_accept.node.collect import Collection
 from pantheon_accept.node.history import EventMark, History
+from pantheon_accept.node.journal import abandoned, close
 from pantheon_accept.node.state import State
 from pantheon_accept.probes.kmsg import LogTail
 from pantheon_accept.site.catalogue import catalogue
 from pantheon_accept.site.file import Site, Skippable
 from pantheon_accept.site.hosts import this_node
 from pantheon_accept.verdict.conclude import conclude, findings_in
+from pantheon_accept.verdict.crash import judge_ending
 from pantheon_accept.verdict.inventory import with_silent_gpus_named
 from pantheon_accept.verdict.log import judge_new_lines
 from pantheon_accept.verdict.node import judge_events, judge_present, log_gaps
@@ -49,6 +53,7 @@ class Checker:
         self.driver_seconds = site.limits.driver_seconds
         self.skip = sorted({*site.skip, *skip})
         self.real_node_simulated = False
+        self.other_journals: list[Path] = []  # of earlier runs, in case the state did not survive
         self._disregarded: set[EventMark] | None = None
 
     @cached_property
@@ -78,7 +83,13 @@ class Checker:
                 history.match(evidence.driver)
                 if "kernel-log" not in self.skip:
                     evidence.log = tail.events_after(history.cursor)
+                    if self.state.history.trouble and self._gates_saw_every_line(evidence):
+                        evidence.log.predates_checks = False
                 look = self._judge(evidence, history) if with_gpus else self._judge_log(evidence, history)
+                journals = self._judge_journals(look, history, collection.boot_id)
+        if self.state.history.trouble is None:
+            for path, journal in journals.items():
+                close(path, journal)
 
         if terms.order is None and self.site.node_types and with_gpus:
             look.present.append(finding("order.unlisted", HOST, f"{self.node} is in no node type"))
@@ -87,6 +98,11 @@ class Checker:
         if trouble and (evidence.gpus or evidence.bus or history.gpus):
             look.present.append(finding("state.unusable", HOST, f"so a new error could pass for an old one: {trouble}"))
         return look
+
+    def _gates_saw_every_line(self, evidence: Evidence) -> bool:
+        """With the cursor lost, a fault in the log is still new if gates ran and nothing was released since boot."""
+        gates, booted = self.state.gates.read(), evidence.time - (evidence.host.uptime_seconds or 0)
+        return gates.checked is not None and gates.released < booted
 
     def _judge(self, evidence: Evidence, history: History) -> Look:
         evidence = with_silent_gpus_named(evidence, history.gpus)
@@ -102,13 +118,27 @@ class Checker:
         history.note_events(evidence, judge_new_lines(evidence.log, history.gpus, evidence.bus, ()), self.terms)
         return Look(evidence, list(log_gaps(evidence.log)), [], [])
 
+    def _judge_journals(self, look: Look, history: History, boot_id: str) -> dict[Path, Journal]:
+        state = self.state.directory
+        paths = [*(state.glob("journal-*.json") if state else ()), *self.other_journals]
+        journals = abandoned(paths, state, boot_id, look.evidence.host)
+        for journal in journals.values():
+            found = judge_ending(journal)
+            if found and journal.ending == "crash":
+                history.note_events(look.evidence, [found], self.terms)
+                crash = Crash(journal.step, journal.pass_name, journal.gpus)
+                history.crashes = [*(other for other in history.crashes if other != crash), crash]
+            elif found:
+                look.present.append(found)
+        return journals
+
     def _recall(self, look: Look, history: History, boot_id: str) -> None:
         events = [event for event in history.events if event.mark not in (self._disregarded or ())]
         holds = self.state.gates.read().holds
         if published := self.state.published:
-            snapshot = published.history.read()
-            events += snapshot.events
-            holds = holds + published.gates.read().holds
+            snapshot, gates = published.history.read(), published.gates.read()
+            events = [*(event for event in events if event.time > gates.released), *snapshot.events]
+            holds = holds + gates.holds
             look.present = [_from_snapshot(outcome, snapshot, boot_id) for outcome in look.present]
         look.events = [event.finding for event in events]
         look.remembered = [hold.described() for hold in holds] if self._disregarded is None else []

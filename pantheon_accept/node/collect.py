@@ -3,14 +3,16 @@
 import time
 from pathlib import Path
 
-from pantheon_accept.model.evidence import DriverReport, Evidence
+from msgspec import structs
+
+from pantheon_accept.model.evidence import BusGpu, DriverReport, Evidence
 from pantheon_accept.model.records import Record
 from pantheon_accept.node.store import Store
-from pantheon_accept.probes.amd import read_amd_gpus
+from pantheon_accept.probes.driver import Query
 from pantheon_accept.probes.host import read_boot_id, read_host
 from pantheon_accept.probes.infiniband import read_ports
-from pantheon_accept.probes.nvml import Query
 from pantheon_accept.probes.pci import read_bus
+from pantheon_accept.site.catalogue import catalogue
 from pantheon_accept.site.file import Paths
 from pantheon_accept.system.process import start_seconds
 
@@ -33,18 +35,33 @@ class Collection:
         self.boot_id = read_boot_id(paths)
         self._driver: DriverReport | Query = DriverReport()
         if driver_seconds is not None:
-            self._driver = self._still_stuck() or Query(paths.nvml, driver_seconds)
+            self._driver = self._still_stuck() or Query(paths, driver_seconds)
+            self._deadline = time.monotonic() + driver_seconds
 
     def finish(self, with_bus: bool = True) -> Evidence:
         """Everything but the kernel log, which needs the cursor."""
         paths = self._paths
         bus, ports, host = read_bus(paths) if with_bus else None, read_ports(paths.sysfs), read_host(paths)
-        driver = self._driver if isinstance(self._driver, DriverReport) else self._wait_for(self._driver)
-        evidence = Evidence(time.time(), driver, bus, ports, host, amd_gpus=read_amd_gpus(paths.sysfs, bus or []))
-        numa_nodes = {card.link.pci: card.numa_node for card in bus or []}
-        for gpu in evidence.gpus:
-            gpu.numa_node = numa_nodes.get(gpu.pci or "")
-        return evidence
+        driver = self._driver if isinstance(self._driver, DriverReport) else self._ask_drivers(self._driver, bus or [])
+        cards = {card.link.pci: card for card in bus or []}
+        for gpu in driver.gpus:
+            if gpu.pci in cards:
+                gpu.numa_node, gpu.socket = cards[gpu.pci].numa_node, cards[gpu.pci].socket
+        return Evidence(time.time(), driver, bus, ports, host)
+
+    def _ask_drivers(self, nvml: Query, bus: list[BusGpu]) -> DriverReport:
+        addresses = [card.link.pci for card in bus if card.driver == "amdgpu"]
+        amd_query = Query(self._paths, self._deadline - time.monotonic(), addresses) if addresses else None
+        nvidia = self._wait_for(nvml)
+        if amd_query is None:
+            return nvidia
+        amd = self._wait_for(amd_query)
+        names = {model.device_id: name for name, model in catalogue().items() if model.device_id}
+        for gpu in amd.gpus:
+            gpu.name = names.get(gpu.device_id or 0, gpu.name)
+        if not nvidia.gpus and not any(card.vendor == "nvidia" for card in bus):
+            return amd
+        return structs.replace(nvidia if nvidia.failure or not amd.failure else amd, gpus=nvidia.gpus + amd.gpus)
 
     def _wait_for(self, query: Query) -> DriverReport:
         report = query.result()

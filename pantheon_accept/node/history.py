@@ -12,6 +12,7 @@ from pantheon_accept.model.codes import FAULT, NOTE
 from pantheon_accept.model.evidence import Baseline, DriverReport, Evidence, LogCursor
 from pantheon_accept.model.findings import Finding
 from pantheon_accept.model.holds import AFTER_REPAIR
+from pantheon_accept.model.journal import Crash
 from pantheon_accept.model.parts import Part
 from pantheon_accept.model.records import Record, moment
 from pantheon_accept.model.verdicts import Verdict
@@ -46,11 +47,12 @@ class History(Record, kw_only=True):
     baselines: dict[str, Baseline] = {}
     gpus: list[Part] = []
     events: list[Event] = []
+    crashes: list[Crash] = []
 
     def match(self, driver: DriverReport) -> None:
         """A real driver starts afresh on what a simulation left."""
         if driver.version and not driver.simulated and self.simulated:
-            self.cursor, self.baselines, self.gpus, self.events = None, {}, [], []
+            self.cursor, self.baselines, self.gpus, self.events, self.crashes = None, {}, [], [], []
         if driver.version:
             self.simulated = driver.simulated
 

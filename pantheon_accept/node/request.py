@@ -10,7 +10,7 @@ from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.evidence import Gpu
 from pantheon_accept.model.results import Backend
 from pantheon_accept.site.file import Site
-from pantheon_accept.workloads.presets import MEMORY_FAULTS, PRESETS, Step
+from pantheon_accept.workloads.presets import MEMORY_FAULTS, OUR_WORKLOADS, Step
 
 
 class Request(Struct, kw_only=True):
@@ -21,12 +21,18 @@ class Request(Struct, kw_only=True):
     inject: str | None = None
     seed: int | None = None
     environment: Mapping[str, str] = os.environ  # says which cards are visible
+    rerun_crashed: bool = False
+    narrow: bool = False
     prebuilt_only: bool = False
     silence_seconds: float | None = None
 
     def __post_init__(self) -> None:
         if self.seed is not None and not 0 <= self.seed < 1 << 64:
             raise InputError("--seed takes a whole number from 0 to 2^64 - 1")
+        if self.narrow and not any(step.name == "nvbandwidth" for step in self.steps):
+            raise InputError("--narrow goes with nvbandwidth")
+        if self.inject and any(step.is_tool for step in self.steps):
+            raise InputError("--inject works only in our own workloads")
         if self.inject not in MEMORY_FAULTS:
             return
         if self.backend != "cpu":
@@ -48,7 +54,7 @@ def check_pass_marks(site: Site) -> None:
     """A misspelt name would otherwise be a mark that nothing is held to."""
     for kind in site.node_types:
         for name in kind.pass_marks:
-            if name not in PRESETS or PRESETS[name].family == "idle":
+            if name not in (*OUR_WORKLOADS, "host_bandwidth", "peer_bandwidth") or name == "baseline_metrics":
                 raise InputError(
                     f"node type {kind.name} has a pass mark for {name!r}, which is no workload with a rate"
                 )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from pantheon_accept.model.codes import NOTE
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.evidence import Gpu
 from pantheon_accept.model.findings import Finding, Gap, finding
@@ -15,11 +16,17 @@ from pantheon_accept.model.parts import HOST
 from pantheon_accept.model.records import NodeReport
 from pantheon_accept.model.results import Result
 from pantheon_accept.node.check import Checker, Look
+from pantheon_accept.node.journal import JOURNAL, Journaller
+from pantheon_accept.node.passes import narrowing_passes, plan_passes
 from pantheon_accept.node.request import Request, backend_for, check_pass_marks
 from pantheon_accept.node.run_directory import new_run_directory
 from pantheon_accept.node.run_record import RunRecord
 from pantheon_accept.node.selection import select_gpus, why_not_loadable
 from pantheon_accept.node.step import StepRunner
+from pantheon_accept.node.timings import note_timings
+from pantheon_accept.node.tool_bench import ToolBench, ToolReport
+from pantheon_accept.node.tool_steps import engine_for, results_of, run_tool_step, why_unavailable
+from pantheon_accept.probes.host import read_boot_id
 from pantheon_accept.verdict.conclude import findings_in
 from pantheon_accept.verdict.terms import Outcome, gap
 from pantheon_accept.verdict.workloads import is_slow, judge_cuda_start, judge_peers
@@ -29,6 +36,8 @@ from pantheon_accept.workloads.runner import Settings, part_of
 from pantheon_accept.workloads.toolchain import blas_candidates
 
 Tick = Callable[[], None]
+NOT_AGAIN = "this load took the host down before, and is not repeated without --rerun-crashed"
+STEPS_WITH_NVBANDWIDTH = ("dcgm_3", "dcgm_4")
 
 
 class Run:
@@ -37,6 +46,7 @@ class Run:
     def __init__(self, checker: Checker, request: Request) -> None:
         check_pass_marks(checker.site)
         self._request, self._checker = request, checker
+        checker.other_journals = list((request.out / checker.node).glob(f"run-*/{JOURNAL}"))
         look = self._checker.look()
         present, paths = look.evidence.gpus, self._checker.paths
         self._backend = backend = request.backend or backend_for(present)
@@ -50,7 +60,8 @@ class Run:
         binaries: dict[str | None, Path] = {}
         self._unbuilt: dict[str | None, str] = {}
         find = find_prebuilt if request.prebuilt_only else find_or_build
-        for name in {gpu.architecture for gpu in self._gpus if self._cpu_alone or (gpu.uuid and not gpu.lost)}:
+        ours = self._gpus if not all(step.is_tool for step in request.steps) else []
+        for name in {gpu.architecture for gpu in ours if self._cpu_alone or (gpu.uuid and not gpu.lost)}:
             try:
                 binaries[name] = find(backend, "host" if backend == "cpu" else name or "unknown", Path(paths.builds))
             except InputError as error:
@@ -60,7 +71,8 @@ class Run:
         self.record = RunRecord(self._checker, directory, look.evidence, backend == "cpu" or bool(request.inject))
         self.record.outcomes += self._in_scope(look)
         self.record.outcomes += (gap(gpu, "workloads", "not selected") for gpu in present if gpu not in self._gpus)
-        if request.whole_node and backend == "cpu" and not look.evidence.driver.simulated:
+        self._cards_untouched = backend == "cpu" and not look.evidence.driver.simulated
+        if request.whole_node and self._cards_untouched:
             self.record.outcomes.append(finding("workload.skipped", HOST, "the CPU back end tests no card"))
         settings = Settings(
             backend=backend,
@@ -69,7 +81,9 @@ class Run:
             blas=blas_candidates(backend, paths.blas),
             silence_seconds=min(checker.site.limits.workload_silence_seconds, request.silence_seconds or inf),
         )
-        self._runner = StepRunner(directory, binaries, settings, paths.nvml, checker.driver_seconds)
+        self._runner = StepRunner(checker, binaries, settings)
+        state = None if self._cards_untouched or request.inject else checker.state.directory
+        self._journaller = Journaller(checker.node, directory, state, read_boot_id(paths))
 
     def execute(self, progress: Callable[[str], None]) -> NodeReport:
         """`progress` is called often, with the step under way."""
@@ -82,12 +96,47 @@ class Run:
             try:
                 record.unfinished = f"it was killed or is still running in {where}"
                 record.save()
-                self._run_step(step, partial(progress, where))
+                (self._run_tool if step.is_tool else self._run_step)(step, partial(self._tick, progress, where))
             except KeyboardInterrupt:
                 record.unfinished = f"it was interrupted in {where}"
                 return record.save()
         record.unfinished = None
         return record.save()
+
+    def _tick(self, progress: Callable[[str], None], where: str) -> None:
+        self._journaller.beat()
+        progress(where)
+
+    def _run_tool(self, step: Step, tick: Tick) -> None:
+        record, (preset,) = self.record, step.presets
+        bench = ToolBench(self._checker, self._journaller, lambda name: record.numbered(f"{name}.log"), tick)
+        absent = "the CPU back end leaves the cards alone" if self._cards_untouched else None
+        absent = absent or why_unavailable(bench, preset, record.evidence.gpus)
+        if absent and not step.required:
+            record.outcomes.append(Gap(step.name, absent))
+            return
+        gpus = self._loadable(step, self._gpus, absent)
+        if not gpus:
+            return
+        passes = (narrowing_passes if self._request.narrow else plan_passes)(gpus) if preset.family == "link" else []
+        report = ToolReport(engine_for(bench, preset) or "")
+        if unsafe := [one for one in passes if self._crashed(step, one.gpus)]:
+            names = ", ".join(one.name or "all" for one in unsafe)
+            report.outcomes.append(finding("bandwidth.untested", HOST, f"pass {names}: {NOT_AGAIN}"))
+        try:
+            run_tool_step(bench, preset, gpus, [one for one in passes if one not in unsafe], report)
+        finally:
+            record.outcomes += report.outcomes
+            record.passes += report.passes
+        results = list(results_of(preset, gpus, report, self._checker.terms))
+        for result in results:
+            if result.status == "skipped" and not step.required:
+                record.outcomes.append(Gap(step.name, result.reason or "", (result.part.index or 0,)))
+            else:
+                record.add(result)
+        if not self._request.narrow and all(result.status == "passed" for result in results):
+            note_timings(self._checker.state.directory, step.name, len(gpus), report.seconds)
+        self._after_step(step, results)
 
     def _run_step(self, step: Step, tick: Tick) -> None:
         results = self._attempt(step, self._gpus, tick)
@@ -110,23 +159,50 @@ class Run:
 
     def _attempt(self, step: Step, gpus: Sequence[Gpu], tick: Tick) -> list[Result]:
         record, start = self.record, len(self.record.results)
-        loadable = []
-        for gpu in gpus:
-            unfit = not self._cpu_alone and why_not_loadable(gpu, record.evidence.gpu(gpu.part))
-            if reason := unfit or self._unbuilt.get(gpu.architecture):
-                for preset in step.presets:
-                    record.add(Result(preset.name, part_of(gpu), "skipped", self._backend, reason))
-            else:
-                loadable.append(gpu)
+        loadable = self._loadable(step, gpus)
         ran = len(record.results)
         if loadable:
-            self._runner.run(step, loadable, record.add, tick)
-            record.save()
-        if not self._cpu_alone:
-            look = self._checker.look()
-            record.outcomes += self._in_scope(look)
-            record.add_counters(record.results[ran:], look.evidence)
+            with self._journaller.step(step.name.removesuffix("-rerun"), loadable):
+                self._runner.run(step, loadable, record.numbered(step.name), record.add, tick)
+        self._after_step(step, record.results[ran:])
         return record.results[start:]
+
+    def _loadable(self, step: Step, gpus: Sequence[Gpu], obstacle: str | None = None) -> list[Gpu]:
+        """The others get their results here."""
+        if step.name != "nvbandwidth" and self._crashed(step, gpus):
+            obstacle = obstacle or NOT_AGAIN
+        loadable = []
+        for gpu in gpus:
+            unfit = not self._cpu_alone and why_not_loadable(gpu, self.record.evidence.gpu(gpu.part))
+            if reason := obstacle or unfit or (not step.is_tool and self._unbuilt.get(gpu.architecture)):
+                for preset in step.presets:
+                    self.record.add(Result(preset.name, part_of(gpu), "skipped", self._backend, reason))
+            else:
+                loadable.append(gpu)
+        return loadable
+
+    def _crashed(self, step: Step, gpus: Sequence[Gpu]) -> bool:
+        """Whether this load includes one that took the host down."""
+        if self._request.rerun_crashed or self._cards_untouched:
+            return False
+        steps = {step.name, *(["nvbandwidth"] if step.name in STEPS_WITH_NVBANDWIDTH else [])}
+        uuids = {gpu.uuid for gpu in gpus}
+        crashes = self._checker.state.history.read().crashes
+        return any(crash.step in steps and uuids.issuperset(crash.gpus) for crash in crashes)
+
+    def _after_step(self, step: Step, results: Sequence[Result]) -> None:
+        self.record.save()
+        if self._cpu_alone:
+            return
+        look = self._checker.look()
+        self.record.outcomes += self._in_scope(look)
+        self.record.add_counters(results, look.evidence)
+        if self._request.rerun_crashed and not self._cards_untouched and not self._request.narrow:
+            survived = {result.part.id for result in results if result.status == "passed"}
+            with self._checker.state.history.editing() as history:
+                history.crashes = [
+                    crash for crash in history.crashes if crash.step != step.name or not survived.issuperset(crash.gpus)
+                ]
 
     def _has_no_gpus_by_design(self, look: Look) -> bool:
         order = self._checker.terms.order
@@ -140,5 +216,7 @@ class Run:
             # A job may test its own cards. Only "all" asks for the whole node.
             if isinstance(outcome, Finding) and outcome.code == "gpu.hidden" and not self._request.whole_node:
                 yield Gap("some of the node's GPUs", "they are hidden from this job or container")
+            elif isinstance(outcome, Finding) and outcome.code in ("run.killed", "site.outage"):
+                yield structs.replace(outcome, verdict=NOTE)  # this run is the retest that they ask for
             else:
                 yield outcome

@@ -10,6 +10,7 @@ from pantheon_accept.model.findings import Gap, finding
 from pantheon_accept.model.parts import HOST
 from pantheon_accept.model.records import NodeReport, encode
 from pantheon_accept.model.results import Result
+from pantheon_accept.model.tools import BandwidthPass
 from pantheon_accept.node.check import Checker
 from pantheon_accept.node.run_directory import FAULT_MAP, RECORD, fault_map
 from pantheon_accept.system.files import write_atomically
@@ -30,12 +31,18 @@ class RunRecord:
         # A fault seen at any point stands, even if a later look no longer shows it.
         self.outcomes: list[Outcome] = []
         self.results: list[Result] = []
+        self.passes: list[BandwidthPass] = []
+        self._files = 0
         self.unfinished: str | None = None
         self._checker, self._at_start, self._simulated = checker, evidence, simulated
 
+    def numbered(self, name: str) -> Path:
+        self._files += 1
+        return self.directory / f"{self._files:02}-{name}"
+
     def add(self, result: Result) -> None:
         gpu, limit = self._gpu_of(result), PRESETS[result.workload].limit
-        result.pass_mark = rules.pass_mark(result, limit, gpu, self._checker.terms)
+        result.pass_mark = result.pass_mark or rules.pass_mark(result, limit, gpu, self._checker.terms)
         if result.rate and (peak := rules.peak_rate(result, limit, gpu, self._checker.terms)):
             result.share_of_peak = round(result.rate / peak, 4)
         self.results.append(result)
@@ -65,12 +72,14 @@ class RunRecord:
             if not (isinstance(outcome, Gap) and outcome.why == IDLE_LINK and outcome.gpus in loaded)
         ]
         for result in results:
-            limit = PRESETS[result.workload].limit
-            outcomes += rules.judge_result(result, limit, self._gpu_of(result), self._checker.terms)
+            preset = PRESETS[result.workload]
+            if not preset.deadline or result.status == "skipped":  # a vendor's program brings its own findings
+                outcomes += rules.judge_result(result, preset.limit, self._gpu_of(result), self._checker.terms)
         if self.unfinished:
             outcomes.append(finding("run.unfinished", HOST, self.unfinished))
         simulated = self._simulated or any(result.simulated for result in results)
         report = self._checker.report(self.evidence, outcomes, simulated)
+        report.passes = self.passes
         report.results = [
             structs.replace(result, first_errors=result.first_errors[:ERRORS_IN_RECORD]) for result in results
         ]

@@ -9,6 +9,7 @@ from pantheon_accept.model.findings import Gap, finding
 from pantheon_accept.model.parts import HOST
 from pantheon_accept.model.records import NodeReport, now
 from pantheon_accept.model.verdicts import Verdict
+from pantheon_accept.node import saved_tools
 from pantheon_accept.probes.saved_log import read_saved_log
 from pantheon_accept.probes.saved_smi import SavedSmi, read_saved_smi
 from pantheon_accept.site.catalogue import catalogue
@@ -24,11 +25,19 @@ File = str | os.PathLike[str]
 
 
 def judge(
-    site: Site, *, kernel_log: File | None = None, nvidia_smi: File | None = None, node: str | None = None
+    site: Site,
+    *,
+    kernel_log: File | None = None,
+    nvidia_smi: File | None = None,
+    dcgm: File | None = None,
+    nvbandwidth: File | None = None,
+    nccl_tests: File | None = None,
+    node: str | None = None,
 ) -> NodeReport:
     """The verdict covers the files given. `node` picks the order to compare with."""
-    if kernel_log is None and nvidia_smi is None:
-        raise InputError("give a file to judge: --kernel-log or --nvidia-smi")
+    tools = {saved_tools.dcgm: dcgm, saved_tools.nvbandwidth: nvbandwidth, saved_tools.nccl_tests: nccl_tests}
+    if all(file is None for file in (kernel_log, nvidia_smi, *tools.values())):
+        raise InputError("give a file to judge: --kernel-log, --nvidia-smi, --dcgm, --nvbandwidth or --nccl-tests")
     saved = SavedSmi() if nvidia_smi is None else read_saved_smi(Path(nvidia_smi))
     gpus = list({gpu.part.key: gpu for snapshot in saved.snapshots for gpu in snapshot.gpus}.values())
     terms = Terms(_order(site, node, gpus), catalogue(), site.overrides, site.waivers_for(node, now().date()))
@@ -46,8 +55,10 @@ def judge(
         if log.error:
             outcomes.append(finding("file.unusable", HOST, f"{kernel_log}: {log.error}"))
 
-    report = conclude(node, outcomes, terms)
-    report.gpus = gpus
+    judged = [saved_tools.judge_file(Path(file), rules, terms) for rules, file in tools.items() if file is not None]
+
+    report = conclude(node, [*outcomes, *(outcome for some, _ in judged for outcome in some)], terms)
+    report.gpus, report.results = gpus, [result for _, results in judged for result in results]
     report.driver = next((snapshot.version for snapshot in saved.snapshots if snapshot.version), None)
     return report
 

@@ -9,10 +9,14 @@ from pantheon_accept.model.parts import fold
 
 # A display or a monitoring agent holds less; a job's context alone holds more.
 MOST_IDLE_MIB = 400
-_VARIABLES = {  # in the order that the runtime applies them
-    "nvidia": ("CUDA_VISIBLE_DEVICES",),
-    "amd": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"),
-}
+
+
+def _variables(gpus: Sequence[Gpu], environment: Mapping[str, str]) -> list[str]:
+    """Those that are set, in the order that the runtime applies them. HIP's counts what ROCr's leaves."""
+    names = ["CUDA_VISIBLE_DEVICES"]
+    if gpus and gpus[0].vendor == "amd":
+        names = ["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in environment else names[0]]
+    return [name for name in names if name in environment]
 
 
 def by_uuid(gpus: Sequence[Gpu], word: str) -> Gpu | None:
@@ -22,18 +26,18 @@ def by_uuid(gpus: Sequence[Gpu], word: str) -> Gpu | None:
 
 
 def visible_gpus(gpus: Sequence[Gpu], environment: Mapping[str, str]) -> list[Gpu]:
-    visible = list(gpus)
-    for variable in _VARIABLES[gpus[0].vendor] if gpus else ():
-        if variable in environment:
-            visible = _filtered(visible, variable, environment)
-    return visible
+    visible = sorted(gpus, key=lambda gpu: gpu.runtime_position or 0)
+    for variable in _variables(gpus, environment):
+        visible = _filtered(visible, variable, environment)
+    return [gpu for gpu in gpus if gpu in visible]
 
 
 def _filtered(gpus: list[Gpu], variable: str, environment: Mapping[str, str]) -> list[Gpu]:
     """The runtime's reading: numbers count the cards that work, and a bad entry ends the list."""
     working = [gpu for gpu in gpus if not gpu.lost]
     words = [word.strip() for word in environment[variable].split(",")]
-    in_bus_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({gpu.name for gpu in working}) == 1
+    models = {gpu.name for gpu in working if gpu.vendor == "nvidia"}  # CUDA puts the fastest first
+    in_bus_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len(models) <= 1
     chosen: list[Gpu] = []
     for word in words:
         gpu = by_uuid(gpus, word)
@@ -47,7 +51,7 @@ def _filtered(gpus: list[Gpu], variable: str, environment: Mapping[str, str]) ->
             f"this node mixes GPU models, so the numbers in {variable} are ambiguous: "
             "use UUIDs there, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
         )
-    return [gpu for gpu in gpus if gpu in chosen]
+    return chosen
 
 
 def select_gpus(gpus: Sequence[Gpu], wanted: str | None, environment: Mapping[str, str]) -> list[Gpu]:
@@ -60,7 +64,7 @@ def select_gpus(gpus: Sequence[Gpu], wanted: str | None, environment: Mapping[st
         raise InputError("--gpu names no card")
     asked = [gpu for word in words for gpu in _named(gpus, word)]
     if hidden := [gpu for gpu in asked if gpu not in visible and not gpu.lost]:
-        setting = " ".join(f"{name}={environment[name]}" for name in _VARIABLES[gpus[0].vendor] if name in environment)
+        setting = " ".join(f"{name}={environment[name]}" for name in _variables(gpus, environment))
         raise InputError(f"GPU {fold(gpu.index or 0 for gpu in hidden)} is hidden by {setting}")
     return [gpu for gpu in gpus if gpu in asked]
 

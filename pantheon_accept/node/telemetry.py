@@ -11,8 +11,9 @@ from operator import or_
 
 from msgspec import structs
 
-from pantheon_accept.model.evidence import Readings
-from pantheon_accept.probes import nvml
+from pantheon_accept.model.evidence import Gpu, Readings
+from pantheon_accept.probes import driver
+from pantheon_accept.site.file import Paths
 from pantheon_accept.system.process import wait_for_output
 
 SHORTEST_INTERVAL_SECONDS, LONGEST_INTERVAL_SECONDS = 0.1, 1.0
@@ -21,7 +22,8 @@ FEWEST_LOADED_SAMPLES = 2
 
 
 class Telemetry:
-    def __init__(self, library: str, uuids: Sequence[str], seconds: float) -> None:
+    def __init__(self, paths: Paths, gpus: Sequence[Gpu], seconds: float) -> None:
+        uuids = [gpu.uuid or "" for gpu in gpus]
         self.trouble: dict[str, str] = {}  # by UUID
         self._series: dict[str, list[tuple[float, Readings]]] = {uuid: [] for uuid in uuids}
         self._started = time.monotonic()
@@ -29,7 +31,7 @@ class Telemetry:
         # Cards are asked at least every second, to notice one that stops answering. Long steps keep fewer answers.
         self._keep_every = seconds / MOST_SAMPLES
         interval = min(max(self._keep_every, SHORTEST_INTERVAL_SECONDS), LONGEST_INTERVAL_SECONDS)
-        self.child = nvml.watch(library, interval, uuids)
+        self.child = driver.watch(paths, interval, gpus)
 
     def wait_for_every_card(self, seconds: float) -> None:
         """Before a step, so that a short one is sampled at all. After it, to know that no card hung the sampler."""
@@ -43,7 +45,7 @@ class Telemetry:
             self.trouble.setdefault(uuid, "its telemetry stopped")
 
     def pump(self) -> None:
-        for sample in filter(None, map(nvml.parse_sample, self.child.read_lines())):
+        for sample in filter(None, map(driver.parse_sample, self.child.read_lines())):
             series = self._series[sample.uuid]
             self._heard[sample.uuid] = now = time.monotonic()
             if sample.error:

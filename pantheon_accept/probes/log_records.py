@@ -28,6 +28,9 @@ _AER_SUMMARY = (
     rf"error (?:message )?received(?::| from) {_PCI}"
 )
 _FIRMWARE = r"\{\d+\}\[Hardware Error\]: +(?:Error \d+, )?(?P<key>[a-z_ ]+): (?P<value>.*)"
+_AMD = rf"amdgpu {_PCI}: (?:amdgpu: )?(?:\{{\d+\}})?(?:socket: \d+, die: \d+,? )?"
+_AMD_FATAL = rf"{_AMD}uncorrectable hardware error ?\(ERREVENT"
+_AMD_RESET = rf"{_AMD}(?:GPU reset(?:\(\d+\))? (?P<state>begin|succeeded|failed)|GPU Recovery Failed)"
 _PLAIN = [
     ("gpu.lost", None, rf"NVRM: GPU (?:at )?{_PCI}:? (?:GPU )?has fallen off the bus"),
     ("gpu.lost", None, rf"NVRM: The NVIDIA GPU {_PCI}\s[^\0]{{0,200}}fallen off the bus"),
@@ -39,6 +42,10 @@ _PLAIN = [
         r"NVRM: (?:GPU\d+ )?(?:\w+: )*(?:(?:Assertion|Check) failed: )?"
         r"(?:Reset required )?\[NV_ERR_RESET_REQUIRED\]",
     ),
+    ("amd.uncorrectable", None, rf"{_AMD}[1-9]\d* (?:new )?uncorrectable hardware errors? detected"),
+    ("amd.correctable", None, rf"{_AMD}[1-9]\d* (?:new )?(?:correctable|deferred) hardware errors? detected"),
+    ("amd.bad_pages", None, rf"{_AMD}RAS records:\d+ exceed threshold"),
+    ("amd.page_fault", None, rf"{_AMD}\[\w+\] (?:no-retry |retry )?page fault"),
     ("aer.nonfatal", "unrecovered", rf"nvidia {_PCI}: AER: can't recover"),
 ]
 _NVLINK5 = rf" (Fatal|Nonfatal) +XC[01] +i\d +Link +-?\d+ +\({_HEX}(?: +{_HEX})+\)$"
@@ -53,7 +60,9 @@ _FIRMWARE_CODES = {"corrected": "aer.corrected", "recoverable": "aer.nonfatal", 
 
 def may_matter(text: str) -> bool:
     """A cheap test that passes over nearly all of a log."""
-    return "NVRM:" in text or "SXid" in text or "AER:" in text or "Error" in text or "NVSwitch" in text
+    return (
+        "NVRM:" in text or "SXid" in text or "AER:" in text or "Error" in text or "NVSwitch" in text or "amdgpu" in text
+    )
 
 
 def opens_long_record(text: str) -> bool:
@@ -83,6 +92,12 @@ class EventCollector:
             severity = match["severity"]
             kind = "fatal" if "(Fatal)" in severity else "nonfatal" if "Fatal" in severity else "corrected"
             self._count(f"aer.{kind}", match["pci"], record)
+        elif match := re.match(_AMD_FATAL, record):
+            # Every card of the hive may repeat it, so only the first reporter is named.
+            first = next((event.pci for event in self.log.events if event.detail == "hive"), match["pci"])
+            self._count("amd.uncorrectable", first, record, "hive")
+        elif match := re.match(_AMD_RESET, record):
+            self._keep_latest("amd.reset", match["pci"], record, match["state"] or "failed")
         elif match := re.match(_IDENTITY, record):
             self._last_identified = pci_address(match["pci"])
             self._name(self.log.uuids, match["uuid"])
@@ -106,13 +121,13 @@ class EventCollector:
         detail = found[1] if found else None
         if number == 45 and detail:
             number, detail = int(detail), "named"
-        if number == 154:  # only the latest recovery action holds
-            key = ("xid.154", pci_address(pci), None)
-            self._count("xid.154", pci, record)
-            if key in self._events:
-                self._events[key].line, self._events[key].detail = _without_process(record), detail
-        else:
-            self._count(f"xid.{number}", pci, record, detail)
+        (self._keep_latest if number == 154 else self._count)(f"xid.{number}", pci, record, detail)
+
+    def _keep_latest(self, code: str, pci: str, record: str, detail: str | None) -> None:
+        """For a state, such as a recovery action, where only the last line holds."""
+        self._count(code, pci, record)
+        if event := self._events.get((code, pci_address(pci), None)):
+            event.line, event.detail = _without_process(record), detail
 
     def _add_firmware_line(self, key: str, value: str, record: str) -> None:
         """Firmware-first hosts print a block: a severity, a section type, then the device."""

@@ -1,18 +1,16 @@
 """The child process that calls NVML and prints what it gets as lines of JSON.
 
-Every check waits for this module to load, so it imports nothing else of ours.
+Every check waits for this module to load, so it imports next to nothing.
 """
 
 import ctypes
-import json
-import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import pynvml as nvml
 
-Values = dict[str, Any]
+from pantheon_accept.probes.child_output import Values, for_each, print_message
 
 # Older drivers answer "invalid argument" or "not found" for a field or link that they do not know.
 _ABSENT = {
@@ -64,7 +62,6 @@ _LINK_COUNTER_FIELDS = {  # up to NVLink 4, then NVLink 5
 }
 _SERIOUS_CLOCK_EVENTS = 0x8 | 0x40 | 0x80
 _RESAMPLE_SECONDS = 0.2
-_printing = threading.Lock()
 
 
 class Card:
@@ -228,11 +225,6 @@ def _watts(milliwatts: int) -> float:
     return milliwatts / 1000
 
 
-def _print(message: Values) -> None:
-    with _printing, open(1, "w", closefd=False) as pipe:  # sys.stdout may be the parent's
-        pipe.write(json.dumps(message) + "\n")
-
-
 def _read_gpu(index: int) -> Values | None:
     """None for a card that this process may not open."""
     for pause in (_RESAMPLE_SECONDS, 0):  # "unknown error" means a lost GPU only if it repeats
@@ -254,16 +246,7 @@ def _read_gpu(index: int) -> Values | None:
 
 def _print_gpu(index: int) -> None:
     values = _read_gpu(index)
-    _print({"answered": index, "gpu": None if values is None else values | {"index": index}})
-
-
-def _for_each(function: Callable[[Any], None], cards: Iterable[object]) -> None:
-    """A thread each, so that one hung card does not hide the others."""
-    threads = [threading.Thread(target=function, args=(card,)) for card in cards]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
+    print_message({"answered": index, "gpu": None if values is None else values | {"index": index}})
 
 
 def _print_driver(**values: object) -> None:
@@ -271,13 +254,13 @@ def _print_driver(**values: object) -> None:
         simulated = nvml.nvmlSystemGetNVMLVersion().endswith("simulated")
     except nvml.NVMLError:
         simulated = False
-    _print({"driver": values | {"simulated": simulated}})
+    print_message({"driver": values | {"simulated": simulated}})
 
 
 def _snapshot() -> None:
     count = nvml.nvmlDeviceGetCount()
     _print_driver(version=nvml.nvmlSystemGetDriverVersion(), attached=count)
-    _for_each(_print_gpu, range(count))
+    for_each(_print_gpu, range(count))
 
 
 def _watch(interval: float, uuid: str) -> None:
@@ -286,7 +269,7 @@ def _watch(interval: float, uuid: str) -> None:
         card = Card(handle)
         readings = card.readings()
         error = card.lost or "; ".join(f"{name}: {text}" for name, text in card.errors.items())
-        _print({"uuid": uuid, "readings": readings, "error": error or None})
+        print_message({"uuid": uuid, "readings": readings, "error": error or None})
         time.sleep(interval)
 
 
@@ -297,10 +280,10 @@ def main(library: str, interval: str = "", *uuids: str) -> None:
             nvml.nvmlLib = ctypes.CDLL(library)
         nvml.nvmlInit()
         if interval:
-            _for_each(lambda uuid: _watch(float(interval), uuid), uuids)
+            for_each(lambda uuid: _watch(float(interval), uuid), uuids)
         else:
             _snapshot()
     except nvml.NVMLError as error:
         _print_driver(failure=_INIT_FAILURES.get(error.value, "unanswered"), failure_text=f"NVML: {error}")
     except OSError as error:
-        _print_driver(failure="absent", failure_text=str(error))
+        _print_driver(failure="absent", failure_text=str(error), chosen_library=True)

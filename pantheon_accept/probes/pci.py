@@ -44,7 +44,16 @@ def _read_gpu(vendor: Literal["nvidia", "amd"], directory: str, paths: Paths) ->
     driver = os.path.basename(os.readlink(f"{directory}/driver")) if os.path.islink(f"{directory}/driver") else None
     numa_node = read_number(f"{directory}/numa_node")
     hidden = driver == "nvidia" and _may_be_hidden(link.pci, paths)
-    return BusGpu(vendor, link, bridges, driver, None if numa_node == -1 else numa_node, hidden)
+    numa_node = None if numa_node == -1 else numa_node
+    return BusGpu(vendor, link, bridges, driver, numa_node, _socket(paths.sysfs, numa_node), hidden)
+
+
+def _socket(sysfs: str, numa_node: int | None) -> int | None:
+    """A socket can hold several NUMA nodes."""
+    first_cpu = re.match(r"\d+", read_attribute(f"{sysfs}/devices/system/node/node{numa_node}/cpulist") or "")
+    return (
+        read_number(f"{sysfs}/devices/system/cpu/cpu{first_cpu[0]}/topology/physical_package_id") if first_cpu else None
+    )
 
 
 def _read_link(directory: str) -> PciLink:

@@ -28,10 +28,9 @@ _CALLER = r"\[ *[TC]\d+\] "
 _PREFIX = re.compile(rf"{_KMSG}|{_FABRIC_MANAGER}|(?:{_LEVEL})?(?:{_WALL_TIME})?(?:{_BRACKETED_TIME})?(?:{_CALLER})?")
 _OTHER_PROGRAM = re.compile(rf"{_SYSLOG_TIME} [\w.-]+ (?!kernel(?:\[0\])?:)[^\s:]+: ")
 _DMESG_TIME = re.compile(r"\[|[\dT:-]+,")
-_UNSTAMPED = re.compile(r"NVRM: |Linux version |(?:nvidia[\w-]*|pci|pcieport)[ :]")
+_UNSTAMPED = re.compile(r"NVRM: |Linux version |(?:nvidia[\w-]*|amdgpu|pci|pcieport)[ :]")
 _USER_NAMED = re.compile(r".{0,60}\[\d+\]:? ", re.DOTALL)
 _GPU_MESSAGE = re.compile(r"NVRM: (?:Xid|GPU|The NVIDIA GPU|RmInit)|SXid \(|PCIe Bus Error")
-_AMD_TROUBLE = re.compile(r"(?:\[drm\S* )?amdgpu.*(?:error|fault|reset|timeout|threshold)", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -74,7 +73,7 @@ class _Reader:
             if self._record and len(self._record) < _LONGEST_RECORD:
                 self._record += "\n" + line.strip()
             return
-        matters = may_matter(line) or "amdgpu" in line
+        matters = may_matter(line)
         if not matters and line.isspace():
             return
         self._opening_line = line
@@ -103,9 +102,7 @@ class _Reader:
 
     def _flush(self) -> None:
         record, self._record = self._record, ""
-        if _AMD_TROUBLE.match(record):
-            self._collector.log.error = f"line {self._record_line} is an amdgpu error, and those are not judged yet"
-        elif record and not self._collector.add(record) and _is_garbled(record):
+        if record and not self._collector.add(record) and _is_garbled(record):
             self._unreadable_line = self._unreadable_line or self._record_line
 
     def finish(self) -> KernelLog:

@@ -11,8 +11,8 @@ from msgspec import Struct
 from pantheon_accept.model.evidence import DriverReport, Gpu
 from pantheon_accept.model.parts import PCI_ADDRESS, pci_address
 from pantheon_accept.probes.smi_fields import gpu_from
+from pantheon_accept.system.files import read_saved_text
 
-LARGEST_BYTES = 64 << 20
 _DEEPEST = 8
 
 _GPU_HEADING = re.compile(rf"GPU ({PCI_ADDRESS})", re.IGNORECASE)
@@ -37,12 +37,9 @@ class SavedSmi(Struct):
 
 def read_saved_smi(path: Path) -> SavedSmi:
     try:
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(LARGEST_BYTES + 1)
+        text = read_saved_text(path)
     except OSError as error:
         return SavedSmi(error=error.strerror)
-    if len(text) > LARGEST_BYTES:
-        return SavedSmi(error=f"it is larger than {LARGEST_BYTES >> 20} MiB")
 
     saved, plain = SavedSmi(), _TextReader()
     outside, *documents = text.split("<nvidia_smi_log>")

@@ -3,8 +3,7 @@
 import time
 from typing import get_args
 
-from pantheon_accept.model.holds import Standing
-from pantheon_accept.model.records import NodeReport
+from pantheon_accept.model.records import NodeReport, Standing
 from pantheon_accept.model.verdicts import Verdict
 
 Samples = list[tuple[dict[str, str], float]]
@@ -27,7 +26,7 @@ def metrics_text(report: NodeReport, standing: Standing, troubles: int) -> str:
         (
             "alert",
             "1 if a fault is not drained, or a gate is in trouble",
-            [({}, standing in ("capped", "observed") or troubles > 0)],
+            [({}, (report.verdict is Verdict.FAULT and standing != "held") or troubles > 0)],
         ),
         ("last_run_timestamp_seconds", "When a gate last ran", [({}, round(time.time()))]),
     ]

@@ -100,7 +100,7 @@ def _gpu_table(report: NodeReport) -> list[str]:
         )
         for gpu in report.gpus
     ]
-    heading = ("GPU", "Verdict", "Model", "PCI", "Serial", "Temp", "Power", "PCIe", "NVLinks", "ECC corr/uncorr")
+    heading = ("GPU", "Verdict", "Model", "PCI", "Serial", "Temp", "Power", "PCIe", "Links", "ECC corr/uncorr")
     return _table([heading, *rows]) if rows else []
 
 

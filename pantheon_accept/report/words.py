@@ -1,5 +1,7 @@
 """Figures and verdicts in words, the same in a terminal and on a page."""
 
+from collections.abc import Sequence
+
 from pantheon_accept.model.evidence import Gpu
 from pantheon_accept.model.findings import Finding
 from pantheon_accept.model.records import CampaignReport, NodeReport
@@ -19,6 +21,14 @@ def figure(value: float | None, unit: str | None = "") -> str:
     return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}") + (f" {unit}" if unit else "")
 
 
+def duration(seconds: float, unknown: Sequence[str]) -> str:
+    known = f"about {seconds / 60:.0f} min" if seconds >= 90 else f"about {max(seconds, 1):.0f} s"
+    if not unknown:
+        return known
+    rest = f"the time of {', '.join(unknown)}, which this site has not yet recorded"
+    return f"{known}, plus {rest}" if seconds else rest
+
+
 def label(found: Finding) -> str:
     return "waived" if found.waived else "note" if found.verdict is Verdict.HEALTHY else found.verdict.value
 
@@ -33,7 +43,8 @@ def nvlinks(gpu: Gpu) -> str:
 
 
 def ecc(gpu: Gpu) -> str:
-    counts = [gpu.counters.get(f"ecc_{kind}") for kind in ("correctable", "uncorrectable")]
+    since = "_volatile" if gpu.vendor == "amd" else ""  # it keeps no lifetime count
+    counts = [gpu.counters.get(f"ecc_{kind}{since}") for kind in ("correctable", "uncorrectable")]
     return "-" if None in counts else "/".join(map(str, counts))
 
 

@@ -2,20 +2,23 @@
 
 import json
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from pantheon_accept.cluster import reframe
-from pantheon_accept.cluster.campaign import CAMPAIGN, NODES, run_campaign
+from pantheon_accept.cluster.campaign import CAMPAIGN, NODES, gather, run_campaign
 from pantheon_accept.cluster.job import Job
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.evidence import SOFTWARE_THERMAL
 from pantheon_accept.model.records import CampaignReport
 from pantheon_accept.sim.node import MODEL, Node, build_programs, site_paths
+from pantheon_accept.sim.variants import AMD_MODEL, PCIE_MODEL, AmdNode, PcieNode
 from pantheon_accept.site.file import load_site
 from pantheon_accept.site.hosts import expand
+from pantheon_accept.system.process import run
 
-HOSTS = "sim[01-06]"
+HOSTS, _HGX = "sim[01-08]", "sim[01-06]"
 CLUSTER = "simulated-cluster"
 EXPECTED_SECONDS = 30
 # Node, GPU and finding code.
@@ -27,19 +30,37 @@ PLANTED = {
     ("sim04", 7, "pcie.narrow"),
     ("sim05", 1, "thermal.core"),
     ("sim05", 1, "thermal.software"),
+    ("sim07", None, "host.crash"),
+    ("sim07", None, "run.unfinished"),
 }
 _SITE = f"""\
 [[node_types]]
 name = "hgx-h100"
-nodes = "{HOSTS}"
+nodes = "{_HGX}"
 gpus = 8
 gpu_model = "{MODEL}"
 pcie_width = 16
 pcie_generation = 5
 infiniband_ports = ["mlx5_0"]
 
+[[node_types]]
+name = "pcie-h200"
+nodes = "sim07"
+gpus = 6
+gpu_model = "{PCIE_MODEL}"
+nvlinks = 0
+infiniband_ports = ["mlx5_0"]
+
+[[node_types]]
+name = "mi300x"
+nodes = "sim08"
+gpus = 8
+gpu_model = "{AMD_MODEL}"
+infiniband_ports = ["mlx5_0"]
+
 [plans.demo]
 workloads = ["memory_read", "march_test", "mma_virus"]
+optional = ["nvbandwidth", "dcgm_2"]
 duration = "1s"
 mem = 6
 backend = "cpu"
@@ -53,7 +74,9 @@ def run_demo(directory: Path, tick: Callable[[], None]) -> CampaignReport:
     _clear_earlier_demo(directory)
     root = directory / CLUSTER
     programs = build_programs(root / "builds")
-    nodes = {name: Node(root, name, programs) for name in expand(HOSTS)}
+    nodes = {name: Node(root, name, programs) for name in expand(_HGX)}
+    nodes |= {"sim07": PcieNode(root, "sim07", programs), "sim08": AmdNode(root, "sim08", programs)}
+    nodes["sim07"].set_tools(crash=[[1, 4]])
     nodes["sim02"].plant_memory_fault(5, "stuck")
     nodes["sim03"].lose(2)
     nodes["sim04"].set(7, pcie_width=8)
@@ -69,7 +92,10 @@ def run_demo(directory: Path, tick: Callable[[], None]) -> CampaignReport:
     site = load_site(site_file)
     # A partition for each node, whose jobs are told their node's name as Slurm would tell them.
     placement = reframe.Placement([reframe.partition(name, env_vars=[["SLURMD_NODENAME", name]]) for name in nodes])
-    return run_campaign(site, site_file, Job.of(site, "demo"), list(nodes), placement, directory, tick)
+    run_campaign(site, site_file, Job.of(site, "demo"), list(nodes), placement, directory, tick)
+    # The first check after sim07 has come up again, as its health program would make it.
+    run([sys.executable, "-m", "pantheon_accept", "check", f"--site={site_file}"], 60, {"SLURMD_NODENAME": "sim07"})
+    return gather(directory)
 
 
 def surprises(report: CampaignReport) -> list[str]:

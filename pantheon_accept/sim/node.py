@@ -1,8 +1,10 @@
 """A simulated HGX H100 node: a sysfs tree, a kernel log, a stand-in NVML and our CPU back end."""
 
 import hashlib
+import json
 import shlex
 import shutil
+import sys
 import uuid
 from pathlib import Path
 
@@ -35,7 +37,7 @@ _FIELDS = {
 }
 # fmt: off
 _HEALTHY = {
-    "handle": "ok", "name": MODEL, "part_number": "692-2G520-0200-000", "vbios": "96.00.99.00.01",
+    "handle": "ok", "part_number": "692-2G520-0200-000", "vbios": "96.00.99.00.01",
     "compute_capability": "9 0", "memory_bytes": f"{81559 << 20} 0", "processes": 0, "persistence": 1, "mig": "0 0",
     "c2c": 0, "recovery_action": 0, "ecc": "1 1", "ecc_correctable": 0, "ecc_uncorrectable": 0,
     "ecc_correctable_volatile": 0, "ecc_uncorrectable_volatile": 0, "remapped_rows": "0 0 0 0",
@@ -57,8 +59,9 @@ _HEALTHY_LOADED = {
 _WRAPPER = """\
 #!/bin/sh
 cd {directory} || exit 3
-case " $* " in *" idle "*) ;; *) echo $$ > "busy-$CUDA_VISIBLE_DEVICES" ;; esac
-[ -f "hook-$CUDA_VISIBLE_DEVICES" ] && . "./hook-$CUDA_VISIBLE_DEVICES"
+case $CUDA_VISIBLE_DEVICES in GPU-*) card=$CUDA_VISIBLE_DEVICES ;; *) card=$ROCR_VISIBLE_DEVICES ;; esac
+case " $* " in *" idle "*) ;; *) echo $$ > "busy-$card" ;; esac
+[ -f "hook-$card" ] && . "./hook-$card"
 for word; do shift; case $word in library=*) ;; *) set -- "$@" "$word" ;; esac; done
 exec nice {binary} "$@"
 """
@@ -79,12 +82,21 @@ def build_programs(builds: Path) -> Programs:
 def site_paths(root: Path) -> dict[str, str]:
     """The [paths] of a site file that leads the product to the nodes under `root`."""
     places = {"sysfs": "sys", "proc": "proc", "dev": "dev", "kernel_log": "kmsg", "builds": "builds"}
-    within = places | {"nvml": "libnvidia-ml.so.1", "syslog": "syslog"}
+    within = places | {
+        "nvml": "libnvidia-ml.so.1",
+        "syslog": "syslog",
+        "amdsmi": "amdsmi",
+        "dcgmi": "bin/dcgmi",
+        "nvbandwidth": "bin/nvbandwidth",
+    }
     return {key: f"{root}/{{node}}/{name}" for key, name in within.items()} | {"state": f"{root}/state"}
 
 
 class Node:
     """Healthy when created. The methods change it as hardware and the kernel would."""
+
+    model = MODEL
+    peer_gbps = (372, 372)  # within a socket, and across
 
     def __init__(self, root: Path, name: str, programs: Programs, gpus: int = 8) -> None:
         self.name = name
@@ -93,13 +105,14 @@ class Node:
         wrapper = _WRAPPER.format(
             directory=shlex.quote(str(self.directory)), binary=shlex.quote(str(programs.workloads))
         )
-        for stem in (binary_stem("cpu", "host"), binary_stem("cuda", "sm_90a")):
+        for stem in (binary_stem("cpu", "host"), binary_stem("cuda", "sm_90a"), binary_stem("hip", "gfx942")):
             self.write(f"builds/{stem}-simulated", wrapper).chmod(0o755)
         shutil.copy(programs.nvml, self.directory / "libnvidia-ml.so.1")
         self._make_host()
         self.set(-1, init="ok", version="580.105.08", count=gpus)
         for index in range(gpus):
             self._make_gpu(index)
+        self._make_tools(gpus)
         self.reboot()
 
     def uuid(self, gpu: int) -> str:
@@ -123,6 +136,18 @@ class Node:
             for name, value in answers.items():
                 key = f"field.{_FIELDS[name]}" if name in _FIELDS else name
                 file.write(f"{gpu} {'loaded.' * loaded}{key}{'' if link is None else f'.{link}'} {value}\n")
+
+    def write_json(self, relative: str, value: object) -> None:
+        self.write(relative, json.dumps(value))
+
+    def set_tools(self, **behaviour: object) -> None:
+        """How dcgmi and nvbandwidth behave from now on. vendor_tools.py reads the keys."""
+        self._tools |= behaviour
+        self.write_json("tools.json", self._tools)
+
+    def set_socket(self, numa_node: int, socket: int) -> None:
+        self.write(f"sys/devices/system/node/node{numa_node}/cpulist", f"{numa_node * 8}-{numa_node * 8 + 7}")
+        self.write(f"sys/devices/system/cpu/cpu{numa_node * 8}/topology/physical_package_id", socket)
 
     def set_sysfs(self, address: str, **attributes: object) -> None:
         for name, value in attributes.items():
@@ -179,18 +204,27 @@ class Node:
         self.write("proc/sys/kernel/osrelease", "6.8.0")
         (self.directory / "sys/bus/pci/devices").mkdir(parents=True)
         self.set_port("mlx5_0")
+        for socket in (0, 1):
+            self.set_socket(socket, socket)
 
     def _make_gpu(self, index: int) -> None:
-        identity = {"uuid": self.uuid(index), "serial": self._serial(index), "pci": f"0 {_BUSES[index]} 0"}
+        identity = {
+            "name": self.model,
+            "uuid": self.uuid(index),
+            "serial": self._serial(index),
+            "pci": f"0 {_BUSES[index]} 0",
+        }
         self.set(index, loaded=False, link=None, module_id=index + 1, minor=index, **identity, **_HEALTHY)
         self.set(index, loaded=True, link=None, **_HEALTHY_LOADED)
         self.write(f"dev/nvidia{index}", "")
-        self.write(f"proc/driver/nvidia/gpus/{self.pci(index)}/information", f"Model: {MODEL}")
+        self.write(f"proc/driver/nvidia/gpus/{self.pci(index)}/information", f"Model: {self.model}")
+        self._put_on_bus(index, "0x10de", "0x030200", "nvidia")
 
+    def _put_on_bus(self, index: int, gpu_vendor: str, gpu_class: str, driver: str) -> None:
         directory = self.directory / f"sys/devices/pci{self.bridge(index)[:7]}"
         for address, vendor, kind in (
             (self.bridge(index), "0x8086", "0x060400"),
-            (self.pci(index), "0x10de", "0x030200"),
+            (self.pci(index), gpu_vendor, gpu_class),
         ):
             directory /= address
             directory.mkdir(parents=True)
@@ -198,4 +232,28 @@ class Node:
             self.set_sysfs(address, vendor=vendor, numa_node=index // 4, **{"class": kind})
             self.set_sysfs(address, current_link_speed="32.0 GT/s PCIe", current_link_width=16, max_link_width=16)
             self.set_sysfs(address, aer_dev_correctable="RxErr 0\nTOTAL_ERR_COR 0", aer_dev_fatal="TOTAL_ERR_FATAL 0")
-        (directory / "driver").symlink_to("../../../../bus/pci/drivers/nvidia")
+        (directory / "driver").symlink_to(f"../../../../bus/pci/drivers/{driver}")
+
+    def _make_tools(self, gpus: int) -> None:
+        cards = [
+            {
+                "uuid": self.uuid(at),
+                "serial": self._serial(at),
+                "pci": self.pci(at),
+                "name": self.model,
+                "socket": at // 4,
+            }
+            for at in range(gpus)
+        ]
+        self._tools: dict[str, object] = {}
+        self.set_tools(cards=cards, peer_gbps=self.peer_gbps)
+        for name in ("dcgmi", "nvbandwidth"):
+            words = [
+                sys.executable,
+                "-I",
+                "-S",
+                str(Path(__file__).with_name("vendor_tools.py")),
+                str(self.directory),
+                name,
+            ]
+            self.write(f"bin/{name}", f'#!/bin/sh\nexec {shlex.join(words)} "$@"').chmod(0o755)

@@ -56,6 +56,9 @@ class Paths(Table, frozen=True):
     metrics: str = ""  # empty: in the node's state directory
     nvml: str = ""  # empty: wherever the dynamic loader finds it
     blas: str = ""
+    amdsmi: str = "/opt/rocm/share/amd_smi"
+    dcgmi: str = ""  # empty: on the PATH
+    nvbandwidth: str = ""
 
     def of_node(self, node: str) -> "Paths":
         return Paths(*(path.replace("{node}", node) for path in structs.astuple(self)))
@@ -77,7 +80,8 @@ class NodeType(Table, frozen=True):
 
 
 class Plan(Table, frozen=True):
-    workloads: Annotated[list[str], Meta(min_length=1)]
+    workloads: list[str]
+    optional: list[str] = []  # run where the program is installed and supports the cards
     duration: Duration | None = None
     mem: Annotated[float, Meta(gt=0, le=100)] | None = None
     backend: Backend | None = None
@@ -90,6 +94,7 @@ class Plan(Table, frozen=True):
 class Limits(Table, frozen=True):
     driver_seconds: Positive = 20
     workload_silence_seconds: Positive = 120
+    tool_seconds: Positive | None = None
 
 
 class Gates(Table, frozen=True):
@@ -130,8 +135,8 @@ class Reframe(Table, frozen=True):
 
 
 BUILT_IN_PLANS = {
-    "smoke": Plan(["quick"], "10s"),
-    "standard": Plan(["quick", "memory_write", "memory_pc_pingpong"], "7m"),
+    "smoke": Plan(["quick"], ["nvbandwidth", "dcgm_1"], "10s"),
+    "standard": Plan(["quick", "memory_write", "memory_pc_pingpong"], ["nvbandwidth", "dcgm_2"], "7m"),
 }
 
 

@@ -1,5 +1,6 @@
 """Files that are whole or absent, and locks that give up."""
 
+import errno
 import fcntl
 import os
 import time
@@ -7,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+
+LARGEST_SAVED_BYTES = 64 << 20
 
 
 @contextmanager
@@ -79,6 +82,15 @@ def read_attribute(path: str | Path) -> str | None:
             return file.read().decode(errors="replace").strip() or None
     except OSError:
         return None
+
+
+def read_saved_text(path: Path) -> str:
+    """A program's output that someone saved."""
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(LARGEST_SAVED_BYTES + 1)
+    if len(text) > LARGEST_SAVED_BYTES:
+        raise OSError(errno.EFBIG, f"it is larger than {LARGEST_SAVED_BYTES >> 20} MiB")
+    return text.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def read_number(path: str | Path, base: int = 10) -> int | None:

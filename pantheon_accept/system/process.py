@@ -18,7 +18,6 @@ _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
 # A child in uninterruptible sleep ignores SIGKILL, so this is all the time that it gets.
 _KILL_SECONDS = 0.25
-_TERMINATE_SECONDS = 15
 
 
 class Child:
@@ -35,10 +34,11 @@ class Child:
         cwd: Path | None = None,
         log: Path | None = None,
         stop_signal: signal.Signals = signal.SIGKILL,
+        stop_seconds: float = 15,
         shortcut: Callable[[], None] | None = None,
     ) -> None:
         self._log = log
-        self._stop_signal = stop_signal
+        self._stop_signal, self._stop_seconds = stop_signal, stop_seconds
         self._partial_line = b""
         self.at_end = False
         self.last_heard = time.monotonic()
@@ -79,6 +79,8 @@ class Child:
         if self._log and chunk:
             with open(self._log, "ab") as log:
                 log.write(chunk)
+                log.flush()
+                os.fdatasync(log.fileno())  # the program may be about to take the host down
         *lines, self._partial_line = (self._partial_line + (chunk or b"\n")).split(b"\n")
         return [line.decode(errors="replace") for line in lines if line]
 
@@ -99,7 +101,7 @@ class Child:
     def stop(self) -> bool:
         """Ends the program and what it started. False if it could not be killed and was abandoned."""
         if self._stop_signal is not signal.SIGKILL:
-            self._signal(self._stop_signal, _TERMINATE_SECONDS)
+            self._signal(self._stop_signal, self._stop_seconds)
         self._signal(signal.SIGKILL, _KILL_SECONDS)
         self._output.close()
         self.at_end = True

@@ -15,7 +15,7 @@ from pantheon_accept.verdict.terms import Outcome, Terms
 
 def conclude(node: str | None, outcomes: Iterable[Outcome], terms: Terms, simulated: bool = False) -> NodeReport:
     outcomes = list(outcomes)
-    findings = [adjusted(found, terms) for found in merged(findings_in(outcomes))]
+    findings = as_judged(findings_in(outcomes), terms)
     findings.sort(key=lambda found: (-found.verdict.severity, -risk_score([found]), found.part.key))
     return NodeReport(
         node=node,
@@ -47,6 +47,10 @@ def _merge(group: list[Finding]) -> Finding:
     evidence = first.evidence + (f" (and {others} more like it)" if others and first.part == HOST else "")
     best_known = max((found.part for found in group), key=lambda part: (part.index is not None, part.id is not None))
     return structs.replace(first, evidence=evidence, part=best_known)
+
+
+def as_judged(findings: Iterable[Finding], terms: Terms) -> list[Finding]:
+    return [adjusted(found, terms) for found in merged(findings)]
 
 
 def adjusted(found: Finding, terms: Terms) -> Finding:

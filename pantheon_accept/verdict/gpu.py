@@ -3,7 +3,7 @@
 from pantheon_accept.model.evidence import DriverReport, Gpu
 from pantheon_accept.model.findings import finding
 from pantheon_accept.model.parts import HOST
-from pantheon_accept.verdict import links, memory, thermal
+from pantheon_accept.verdict import amd, links, memory, thermal
 from pantheon_accept.verdict.recovery import recovery_action
 from pantheon_accept.verdict.terms import Outcomes, Terms, gap
 
@@ -41,28 +41,21 @@ def same_model(one: str, other: str) -> bool:
 
 
 READING_RULES = (thermal.temperatures, thermal.clock_events, links.pcie)
-RULES = (
-    _recovery,
-    _query_errors,
-    _model,
-    _persistence,
-    memory.ecc,
-    memory.row_remapping,
-    memory.repairs,
-    links.nvlink,
-    *READING_RULES,
-)
+_FOR_ALL = (_query_errors, _model, *READING_RULES)
+RULES = {
+    "nvidia": (_recovery, _persistence, memory.ecc, memory.row_remapping, memory.repairs, links.nvlink, *_FOR_ALL),
+    "amd": (amd.ras, amd.bad_pages, amd.xgmi, *_FOR_ALL),
+}
 
 
 def judge_gpu(gpu: Gpu, terms: Terms, uptime_seconds: float | None = None) -> Outcomes:
     if gpu.lost:
         yield finding("gpu.lost", gpu.part, gpu.lost)
         return
-    if gpu.vendor == "amd":
-        yield finding("gpu.unsupported", gpu.part, "RAS counters and amdgpu log lines were not read")
-    for rule in RULES:
+    for rule in RULES[gpu.vendor]:
         yield from rule(gpu, terms)
-    yield from links.fabric(gpu, uptime_seconds)
+    if gpu.vendor == "nvidia":
+        yield from links.fabric(gpu, uptime_seconds)
 
 
 def judge_driver(driver: DriverReport) -> Outcomes:

@@ -16,6 +16,11 @@ NVLINK_ERRORS_PER_SECOND = 100
 THROTTLED_SECONDS = 1
 # The InfiniBand specification allows one bit error in 10^12.
 SYMBOL_ERRORS_PER_HOUR = 120
+_CPER_CODES = {
+    "cper_fatal_time": "amd.uncorrectable",
+    "cper_uncorrected_time": "amd.uncorrectable",
+    "cper_corrected_time": "amd.correctable",
+}
 
 
 def growth(before: Mapping[str, int], after: Mapping[str, int]) -> dict[str, int]:
@@ -37,6 +42,9 @@ def _gpu_growth(gpu: Gpu, grown: Mapping[str, int], seconds: float) -> Iterator[
     when = f"in {seconds:.0f} s"
     window = max(seconds, SHORTEST_WINDOW_SECONDS)
     yield from ecc_growth(gpu, grown, when)
+    for counter, code in _CPER_CODES.items():
+        if counter in grown:
+            yield finding(code, gpu.part, f"a new CPER record: {counter.split('_')[1]}")
     limit = REPLAYS_PER_MINUTE[5 if (gpu.max_pcie_generation or 5) >= 5 else 4]
     if grown.get("pcie_replays", 0) * 60 / window > limit:
         yield finding("pcie.replays", gpu.part, f"{grown['pcie_replays']} {when}; limit {limit} a minute")

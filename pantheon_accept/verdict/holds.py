@@ -10,7 +10,7 @@ from pantheon_accept.model.holds import Doubt, Ending, GateState, Hold, Source, 
 from pantheon_accept.model.parts import Part
 from pantheon_accept.model.records import moment
 from pantheon_accept.model.verdicts import USUAL_STEPS
-from pantheon_accept.verdict.conclude import adjusted, merged
+from pantheon_accept.verdict.conclude import adjusted
 from pantheon_accept.verdict.terms import Terms
 
 DOUBTS_THAT_HOLD = 3
@@ -45,14 +45,23 @@ def source_of(code: str) -> Source:
 
 
 def update_holds(
-    state: GateState, findings: Sequence[Finding], checked: Collection[Source], now: float, clear_seconds: float
+    state: GateState,
+    findings: Sequence[Finding],
+    checked: Collection[Source],
+    now: float,
+    clear_seconds: float,
+    events: Sequence[Finding] = (),
 ) -> None:
-    """`checked` are the checks that ran to their end. The absence of a finding means nothing for the others."""
+    """`checked` are the checks that ran to their end. The absence of a finding means nothing for the others.
+
+    `events` happened once, so no later check can show that they are over.
+    """
     faults = [(found, source_of(found.code)) for found in findings if found.verdict is FAULT]
     faults += _persistent_doubts(state, findings, checked, now, clear_seconds)
     held = {_key(hold.finding): hold for hold in state.holds}
     for found, source in faults:
-        held.setdefault(_key(found), _begin(state, found, source, now)).passing_since = None
+        hold = held.setdefault(_key(found), _begin(state, found, source, now))
+        hold.passing_since, hold.latched = None, hold.latched or _key(found) in map(_key, events)
 
     failing = {_key(found) for found, _ in faults}
     doubted = {found.code for found in findings if found.verdict is INCOMPLETE} | set(state.doubts)
@@ -131,7 +140,3 @@ def active_holds(state: GateState, terms: Terms) -> list[Hold]:
     """Those that the site file does not waive or override today, the most binding first."""
     active = [hold for hold in state.holds if adjusted(hold.finding, terms).verdict is FAULT]
     return sorted(active, key=lambda hold: (hold.capped, not hold.latched, hold.since))
-
-
-def as_judged(findings: Sequence[Finding], terms: Terms) -> list[Finding]:
-    return [adjusted(found, terms) for found in merged(findings)]

@@ -14,10 +14,11 @@ from pantheon_accept.verdict.terms import Outcomes
 
 # MemTotal moves a little with the kernel, and one DIMM of 32 is 3%.
 MEMORY_SHORTFALL = 0.025
+_OUR_DRIVERS = ("nvidia", "amdgpu", None)
 
 
 def _for_our_driver(evidence: Evidence) -> list[BusGpu]:
-    return [card for card in evidence.bus or [] if card.vendor == "nvidia" and card.driver in ("nvidia", None)]
+    return [card for card in evidence.bus or [] if card.driver in _OUR_DRIVERS]
 
 
 def with_silent_gpus_named(evidence: Evidence, known: Sequence[Part]) -> Evidence:
@@ -54,14 +55,18 @@ def gpu_inventory(evidence: Evidence, order: NodeType | None) -> Outcomes:
 
     count = max(len(evidence.gpus), len(listed) + len(unlisted))
     bound = [card for card in _for_our_driver(evidence) if card.driver]
-    if evidence.driver.failure == "absent" and bound and (order is None or bound[0].may_be_hidden):
-        seen = f"{evidence.driver.failure_text}, yet the kernel's driver has the cards, as in a container"
+    if (
+        evidence.driver.failure == "absent"
+        and bound
+        and (order is None or bound[0].may_be_hidden or evidence.driver.chosen_library)
+    ):
+        seen = f"{evidence.driver.failure_text}, yet the kernel's driver has the cards"
         yield finding("driver.absent", HOST, seen, INCOMPLETE)
     elif evidence.driver.failure != "absent" or _for_our_driver(evidence) or (order and evidence.bus is None):
         yield from judge_driver(evidence.driver)
     for card in unlisted:
         part = Part("gpu", pci=card.link.pci)
-        if card.driver not in ("nvidia", None):
+        if card.driver not in _OUR_DRIVERS:
             yield finding("gpu.other_driver", part, f"it is bound to {card.driver}")
         elif card.may_be_hidden and not evidence.driver.failure:
             yield finding("gpu.hidden", part, "it is on the bus, but this job or container may not open it")

@@ -38,7 +38,7 @@ def judge_log(log: KernelLog, gpus: Sequence[Part] = (), bus: Sequence[BusGpu] |
             findings.append(_as_consequence(found, lost) if lost and found.action is not REBOOT else found)
         else:
             part = gpu_at(event.pci) if event.pci else HOST
-            findings.append(finding(event.code, part, _quote(event), *_reading(event)))
+            findings.append(finding(event.code, part, _quote(event), *_reading(event, live=bus is not None)))
             lost = lost or (findings[-1] if event.code in _LOST else None)
     if log.records_lost:
         findings.append(finding("log.gap", HOST, f"{log.records_lost} records"))
@@ -49,8 +49,10 @@ def _quote(event: LogEvent) -> str:
     return event.line if event.count == 1 else f"{event.count} lines, such as: {event.line}"
 
 
-def _reading(event: LogEvent) -> tuple[Verdict | None, Action | None]:
+def _reading(event: LogEvent, live: bool) -> tuple[Verdict | None, Action | None]:
     """Where the line's text, and not its code alone, decides."""
+    if event.code == "amd.reset" and (event.detail == "succeeded" or (live and event.detail == "begin")):
+        return WATCH, RETEST  # a live check may have caught it halfway
     if event.code == "xid.154":
         return recovery_action(int(event.detail, 16))[1:] if event.detail else (WATCH, RETEST)
     if event.code in _NVLINK5 and event.detail != "Fatal":

@@ -56,7 +56,7 @@ def counter_status(before: Gpu, after: Gpu | None, events: Sequence[Finding]) ->
     verdict = worst(found.verdict for found in events if found.part.key == before.part.key)
     if verdict is not Verdict.HEALTHY:
         return "ERROR" if verdict is Verdict.FAULT else "WARNING"
-    readable = after is not None and all("ecc_uncorrectable" in gpu.counters for gpu in (before, after))
+    readable = after is not None and before.counts_ecc and after.counts_ecc
     return "CLEAN" if readable else "UNAVAILABLE"
 
 
@@ -65,7 +65,7 @@ def judge_result(result: Result, limit: Limit | None, gpu: Gpu, terms: Terms) ->
     if result.errors:
         yield _wrong_data(result)
     elif result.status == "skipped":
-        yield finding("workload.skipped", part, result.reason or "")
+        yield finding("workload.skipped", part, f"{name}: {result.reason}")
     elif result.status == "incomplete":
         yield finding("workload.hung" if result.hung else "workload.incomplete", part, f"{name}: {result.reason}")
     else:

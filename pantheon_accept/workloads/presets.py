@@ -17,12 +17,15 @@ class Preset(Struct, frozen=True):
     task: tuple[str, ...]  # the binary's words for it
     limit: Limit | None
     description: str
+    deadline: float = 0  # for each run of a vendor's program
 
     def takes(self, injection: str) -> bool:
-        return injection == "bitflip" or self.family in ("stream", "cells")
+        return not self.deadline and (injection == "bitflip" or self.family in ("stream", "cells"))
 
 
 # fmt: off
+_DCGM_TESTS = ("memory", "pcie", "diagnostic", "memory_bandwidth", "sm_stress", "targeted_stress", "targeted_power",
+               "memtest", "pulse_test", "eud", "nccl_tests")
 PRESETS = {preset.name: preset for preset in (
     Preset("baseline_metrics", "idle", ("idle",), None,
            "Idle power, temperatures and clocks, then a check that the card wakes"),
@@ -38,8 +41,14 @@ PRESETS = {preset.name: preset for preset in (
            "BF16 GEMM through cuBLASLt or hipBLASLt, exact and then hot, every product checked"),
     Preset("gemm_own", "gemm", ("gemm",), None, "The same on our own matrix-core kernel, which names a faulty SM"),
     Preset("gemm_exact", "gemm", ("gemm", "hot=0"), None, "Only the exact phase of gemm_own"),
+    Preset("nvbandwidth", "link", (), None, "Host and peer copies: on each socket's cards, then on all", 900),
+    # Twice NVIDIA's allowance for eight GPUs.
+    *(Preset(f"dcgm_{level}", "dcgm", (str(level),), None, f"dcgmi diag -r {level}", minutes * 60)
+      for level, minutes in ((1, 5), (2, 21), (3, 70), (4, 270))),
+    *(Preset(f"dcgm_{test}", "dcgm", (test,), None, f"dcgmi diag -r {test}", 7200) for test in _DCGM_TESTS),
 )}
 # fmt: on
+OUR_WORKLOADS = [name for name, preset in PRESETS.items() if not preset.deadline]
 
 
 class Step(Struct, frozen=True):
@@ -49,6 +58,12 @@ class Step(Struct, frozen=True):
     presets: tuple[Preset, ...]
     seconds: float = 30  # for each preset; every preset makes at least one whole pass
     percent: float = 99
+    required: bool = True
+
+    @property
+    def is_tool(self) -> bool:
+        """A vendor's program, and not our binary."""
+        return bool(self.presets[0].deadline)
 
 
 def _alone(*names: str) -> tuple[Step, ...]:
@@ -61,17 +76,35 @@ SUITES = {
 }
 
 
-def plan_steps(names: Sequence[str], seconds: float | None = None, percent: float | None = None) -> list[Step]:
+def plan_steps(
+    names: Sequence[str], seconds: float | None = None, percent: float | None = None, optional: Sequence[str] = ()
+) -> list[Step]:
+    steps = _named(names)
+    for step in _named(optional):
+        if not step.is_tool:
+            raise InputError(f"{step.name} cannot be optional; only DCGM's steps and nvbandwidth can")
+        if step not in steps:
+            steps.append(structs.replace(step, required=False))
+    if not steps:
+        raise InputError("name a workload or suite; `run --list` shows them")
+    changes = {key: value for key, value in (("seconds", seconds), ("percent", percent)) if value is not None}
+    return [structs.replace(step, **changes) for step in steps]
+
+
+def _named(names: Sequence[str]) -> list[Step]:
     steps: list[Step] = []
     for name in (word.strip().lower().replace("-", "_") for words in names for word in words.split(",") if word):
         if name not in SUITES and name not in PRESETS:
             raise InputError(f"there is no workload or suite {name!r}; choose from {', '.join([*SUITES, *PRESETS])}")
         steps += SUITES.get(name) or _alone(name)
-    if not steps:
-        raise InputError("name a workload or suite; `run --list` shows them")
-    changes = {key: value for key, value in (("seconds", seconds), ("percent", percent)) if value is not None}
-    return [structs.replace(step, **changes) for step in dict.fromkeys(steps)]
+    return list(dict.fromkeys(steps))
 
 
-def planned_seconds(steps: Sequence[Step]) -> float:
-    return sum(step.seconds * len(step.presets) for step in steps)
+def longest_seconds(steps: Sequence[Step]) -> float:
+    """Every workload may be run again to confirm a slow result, and so may each of several passes."""
+    repeats = {"link": 12, "dcgm": 1}
+    return sum(
+        preset.deadline * repeats[preset.family] if step.is_tool else 2 * step.seconds
+        for step in steps
+        for preset in step.presets
+    )

@@ -1,9 +1,10 @@
-"""NVML from a safe distance. No NVML call has a timeout, so a child makes them all."""
+"""The GPU drivers from a safe distance. None of their calls has a timeout, so a child makes them all."""
 
 import os
 import sys
 import time
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
 
 import msgspec
@@ -11,10 +12,11 @@ from msgspec import Struct
 
 from pantheon_accept.model.evidence import DriverReport, Gpu, Readings
 from pantheon_accept.model.parts import fold
+from pantheon_accept.site.file import Paths
 from pantheon_accept.system.process import Child
 
 _BOOTSTRAP = (
-    "import sys; sys.path += sys.argv[1:3]; from pantheon_accept.probes.nvml_query import main; main(*sys.argv[3:])"
+    "import sys, importlib; sys.path += sys.argv[1:3]; importlib.import_module(sys.argv[3]).main(*sys.argv[4:])"
 )
 
 
@@ -24,30 +26,31 @@ class _Message(Struct):
     gpu: Gpu | None = None
 
 
-def _start(*arguments: str) -> Child:
-    def query() -> None:
-        from pantheon_accept.probes.nvml_query import main
-
-        main(*arguments)
-
+def _start(paths: Paths, amd_addresses: Sequence[str], interval: str = "", uuids: Sequence[str] = ()) -> Child:
+    """For the AMD cards at these addresses, or else for NVML."""
+    if amd_addresses:
+        module, arguments = "amd_query", [paths.sysfs, paths.amdsmi, interval, *amd_addresses]
+    else:
+        module, arguments = "nvml_query", [paths.nvml, interval, *uuids]
+    module = f"pantheon_accept.probes.{module}"
     binding = find_spec("pynvml")
     assert binding is not None
     assert binding.origin is not None
     ours = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
     # Isolated mode: it imports nothing from the working directory or the environment.
-    argv = [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, ours, os.path.dirname(binding.origin), *arguments]
+    argv = [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, ours, os.path.dirname(binding.origin), module, *arguments]
     # A copy of a caller that has threads or its own NVML state would not be safe to run in.
     can_fork = len(os.listdir("/proc/self/task")) == 1 and "pynvml" not in sys.modules
-    return Child(argv, shortcut=query if can_fork else None)
+    return Child(argv, shortcut=(lambda: import_module(module).main(*arguments)) if can_fork else None)
 
 
 class Query:
     """A snapshot of every GPU. It runs from creation, so the caller can read other things meanwhile."""
 
-    def __init__(self, library: str, seconds: float) -> None:
+    def __init__(self, paths: Paths, seconds: float, amd_addresses: Sequence[str] = ()) -> None:
         self._seconds = seconds
         self._deadline = time.monotonic() + seconds
-        self._child = _start(library)
+        self._child = _start(paths, amd_addresses)
         self.abandoned_pid: int | None = None
 
     def result(self) -> DriverReport:
@@ -81,13 +84,14 @@ class Query:
     def _why_unanswered(self, attached: int | None, answered: set[int], last_words: str) -> str:
         about = f" about GPU {fold(set(range(attached)) - answered)}" if attached else ""
         if self._child.at_end:
-            return f"the NVML query ended without an answer{about}: {last_words or 'it printed nothing'}"
-        return f"no answer{about} within {self._seconds:g} s"
+            return f"the query ended without an answer{about}: {last_words or 'it printed nothing'}"
+        return f"no answer{about} within {self._seconds:.2g} s"
 
 
-def watch(library: str, interval_seconds: float, uuids: Sequence[str]) -> Child:
+def watch(paths: Paths, interval_seconds: float, gpus: Sequence[Gpu]) -> Child:
     """A child that prints these cards' readings until it is stopped; `parse_sample` reads its lines."""
-    return _start(library, str(interval_seconds), *uuids)
+    amd_addresses = [gpu.pci or "" for gpu in gpus if gpu.vendor == "amd"]
+    return _start(paths, amd_addresses, str(interval_seconds), [gpu.uuid or "" for gpu in gpus])
 
 
 class Sample(Struct):

@@ -1,6 +1,6 @@
-"""One job for each node: a passive check and the plan's workloads on every card.
+"""Tests with one job for each node, tagged acceptance, dcgm and nvbandwidth.
 
-This class holds no thresholds. `pantheon-accept run` judges, and ReFrame reads its record.
+These classes hold no thresholds. `pantheon-accept run` judges, and ReFrame reads its record.
 """
 
 import os
@@ -17,23 +17,23 @@ from reframe.core.exceptions import SanityError
 from pantheon_accept.cluster.job import NODES_VARIABLE, PENDING_SECONDS, UNPINNED, Job, refusal
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.records import NodeReport, read_record
+from pantheon_accept.model.verdicts import Verdict
 from pantheon_accept.node.run_directory import RECORD
-from pantheon_accept.site.file import find_site_file, load_site
+from pantheon_accept.site.file import Site, find_site_file, load_site
 from pantheon_accept.site.hosts import expand
 
 NODES = os.environ.get(NODES_VARIABLE)
+# ReFrame prints PASSED when all it ran was skipped. So a test that was picked out may not skip.
+PICKED = any(word.startswith(("-t", "--tag", "-n", "--name")) for word in sys.argv[1:])
 
 
-@rfm.simple_test
-class node_acceptance(rfm.RunOnlyRegressionTest):
+class NodeTest(rfm.RunOnlyRegressionTest):
+    """A passive check, and some steps on every card."""
+
     #: The node that the job is pinned to, from the host list in $PANTHEON_ACCEPT_NODES.
     node = builtins.parameter(expand(NODES) if NODES else [None], fmt=lambda name: name or UNPINNED)
     #: The site file. By default, the one that `pantheon-accept` would use.
     site = builtins.variable(str, value="")
-    #: A plan of the site file, or a built-in one. The next three variables replace its values.
-    plan = builtins.variable(str, value="smoke")
-    workloads = builtins.variable(typ.List[str], value=[])
-    duration = builtins.variable(str, value="")
     backend = builtins.variable(str, value="")
     #: Checks to go without, such as kernel-log.
     skipped_checks = builtins.variable(typ.List[str], value=[])
@@ -43,7 +43,6 @@ class node_acceptance(rfm.RunOnlyRegressionTest):
     # Every partition, so that one without GPUs fails. Filtering it out would pass with no cases.
     valid_systems = ["*"]
     valid_prog_environs = ["*"]
-    tags = {"acceptance"}
     exclusive_access = True
     max_pending_time = PENDING_SECONDS
 
@@ -52,7 +51,8 @@ class node_acceptance(rfm.RunOnlyRegressionTest):
         site_file = find_site_file(self.site)
         site = load_site(site_file)
         self.watch_passes = site.acceptance.watch_passes
-        job = Job.of(site, self.plan, self.workloads, self.duration or None, self.backend or None, self.skipped_checks)
+        job = self.job_for(site)
+        self.all_optional = not job.plan.workloads
         self.time_limit = job.time_limit_seconds
         self.executable = shlex.quote(sys.executable)
         arguments = job.arguments(site_file, Path(self.results).absolute() if self.results else Path("results"))
@@ -69,6 +69,8 @@ class node_acceptance(rfm.RunOnlyRegressionTest):
         except (OSError, InputError):
             said = Path(self.stagedir, sn.evaluate(self.stderr)).read_text(errors="replace").strip()
             raise SanityError(f"the job left no record: {said[-500:]}") from None
+        nothing_to_run = self.all_optional and not self.report.results and self.report.verdict is Verdict.HEALTHY
+        self.skip_if(nothing_to_run, "; ".join(map(str, self.report.not_checked)))
         if reason := refusal(self.report, self.node, self.watch_passes):
             raise SanityError(reason.replace("{", "(").replace("}", ")"))
         return True
@@ -83,3 +85,39 @@ class node_acceptance(rfm.RunOnlyRegressionTest):
             for result in self.report.results
             if result.rate is not None
         }
+
+
+@rfm.simple_test
+class node_acceptance(NodeTest):
+    #: A plan of the site file, or a built-in one. The next two variables replace its values.
+    plan = builtins.variable(str, value="smoke")
+    workloads = builtins.variable(typ.List[str], value=[])
+    duration = builtins.variable(str, value="")
+    tags = {"acceptance"}
+
+    def job_for(self, site: Site) -> Job:
+        return Job.of(site, self.plan, self.workloads, self.duration or None, self.backend or None, self.skipped_checks)
+
+
+class ToolTest(NodeTest):
+    def tool_job(self, site: Site, step: str) -> Job:
+        required, optional = ([step], []) if PICKED else ([], [step])
+        return Job.of(site, "smoke", required, None, self.backend or None, self.skipped_checks, optional)
+
+
+@rfm.simple_test
+class dcgm_diag(ToolTest):
+    #: A level from 1 to 4, or the name of one of DCGM's tests.
+    level = builtins.variable(str, value="2")
+    tags = {"dcgm"}
+
+    def job_for(self, site: Site) -> Job:
+        return self.tool_job(site, f"dcgm_{self.level}")
+
+
+@rfm.simple_test
+class nvbandwidth_passes(ToolTest):
+    tags = {"nvbandwidth"}
+
+    def job_for(self, site: Site) -> Job:
+        return self.tool_job(site, "nvbandwidth")

@@ -1,0 +1,32 @@
+"""What `run` and the higher tiers of `check` share."""
+
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from pantheon_accept.model.records import NodeReport
+from pantheon_accept.node.check import Checker
+from pantheon_accept.node.request import Request
+from pantheon_accept.node.run import Run
+from pantheon_accept.node.timings import estimate
+from pantheon_accept.report.progress import progress_bar
+from pantheon_accept.report.words import duration
+from pantheon_accept.system.files import locked
+
+_LONGEST_WAIT_SECONDS = 24 * 3600
+
+
+def run_with_progress(checker: Checker, request: Request) -> tuple[Run, NodeReport]:
+    order = checker.terms.order
+    seconds, unknown = estimate(request.steps, Path(checker.paths.state), order.gpus if order else None)
+    if any(step.is_tool for step in request.steps):
+        print(f"This takes {duration(seconds, unknown)}.", file=sys.stderr)
+    with ExitStack() as stack:
+        show_progress = stack.enter_context(progress_bar(seconds))
+        show_progress("checking the node and building")
+        if request.whole_node and checker.state.directory:  # ReFrame's local scheduler starts its tests together
+            with suppress(OSError):  # the run reports an unusable state directory by itself
+                checker.state.directory.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(locked(checker.state.directory / "whole-node.lock", _LONGEST_WAIT_SECONDS))
+        run = Run(checker, request)
+        return run, run.execute(show_progress)

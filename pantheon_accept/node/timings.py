@@ -1,0 +1,40 @@
+"""How long the vendors' programs have taken at this site. Estimates come from here alone."""
+
+import statistics
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from pantheon_accept.model.records import Record
+from pantheon_accept.node.store import Store
+from pantheon_accept.workloads.presets import Step
+
+TIMINGS = "timings.json"
+_NODES_CONSULTED = 50
+
+
+class Timings(Record, kw_only=True):
+    passes: dict[str, dict[str, float]] = {}  # by "step on N GPUs", then by pass
+
+
+def note_timings(state: Path | None, step: str, gpus: int, seconds: dict[str, float]) -> None:
+    with Store(state and state / TIMINGS, Timings, 1).editing() as timings:
+        timings.passes[f"{step} on {gpus} GPUs"] = seconds
+
+
+def estimate(steps: Sequence[Step], state_root: Path, gpus: int | None) -> tuple[float, list[str]]:
+    """Seconds, and the steps left out because no node with as many GPUs has run them yet."""
+    recorded = [
+        Store(path, Timings).read().passes for path in islice(state_root.glob(f"*/{TIMINGS}"), _NODES_CONSULTED)
+    ]
+    seconds, unknown = 0.0, []
+    for step in steps:
+        key = f"{step.name} on {'' if gpus is None else f'{gpus} GPUs'}"
+        totals = [sum(passes.values()) for node in recorded for name, passes in node.items() if name.startswith(key)]
+        if not step.is_tool:
+            seconds += step.seconds * len(step.presets)
+        elif totals:
+            seconds += statistics.median(totals)
+        else:
+            unknown.append(step.name)
+    return seconds, unknown

@@ -1,0 +1,190 @@
+"""The child process that reads AMD cards: amdgpu's sysfs files, and amdsmi where it is installed.
+
+Those files ask the card's firmware, so they can hang as NVML can. `xgmi_error` is never read,
+because reading it clears the status for every other monitor.
+"""
+
+import calendar
+import glob
+import io
+import re
+import sys
+import time
+from collections import Counter
+from contextlib import redirect_stdout, suppress
+from typing import Any
+
+from pantheon_accept.probes.child_output import Values, for_each, print_message
+
+_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6}
+_ALL_SEVERITIES = 0b111
+_MOST_CPER_PAGES = 50
+_CPER_COUNTERS = {
+    "fatal": "cper_fatal_time",
+    "non_fatal_uncorrected": "cper_uncorrected_time",
+    "non_fatal_corrected": "cper_corrected_time",
+}
+
+
+def _text(path: str) -> str | None:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read().strip()
+    except OSError:
+        return None
+
+
+def _number(path: str, divisor: int = 1, base: int = 10) -> int | None:
+    try:
+        return int(_text(path) or "", base) // divisor
+    except ValueError:
+        return None
+
+
+class Card:
+    def __init__(self, sysfs: str, address: str) -> None:
+        self._sysfs, self._address = sysfs, address
+        self._directory = f"{sysfs}/bus/pci/devices/{address}"
+        self._sensors = {_text(path): path[:-6] for path in glob.glob(f"{self._directory}/hwmon/hwmon*/temp*_label")}
+        self._core = self._sensors.get("junction") or self._sensors.get("edge")
+        self._hwmon = next(iter(glob.glob(f"{self._directory}/hwmon/hwmon*")), None)
+        unique_id = _number(f"{self._directory}/unique_id", base=16)
+        self.uuid = f"GPU-{unique_id:016x}" if unique_id else None  # as ROCR_VISIBLE_DEVICES takes it
+
+    def readings(self) -> Values:
+        speed = re.match(r"(2\.5|\d+)", _text(f"{self._directory}/current_link_speed") or "")
+        return {
+            "temperature_c": _number(f"{self._core}_input", 1000),
+            "memory_temperature_c": _number(f"{self._sensors.get('mem')}_input", 1000),
+            "power_w": _number(f"{self._hwmon}/power1_input", 10**6) or _number(f"{self._hwmon}/power1_average", 10**6),
+            "sm_clock_mhz": _number(f"{self._hwmon}/freq1_input", 10**6),
+            "utilization": _number(f"{self._directory}/gpu_busy_percent"),
+            "pcie_generation": _GENERATIONS.get(speed[0]) if speed else None,
+            "pcie_width": _number(f"{self._directory}/current_link_width") or None,
+        }
+
+    def everything(self) -> Values:
+        here = self._directory
+        pages = _text(f"{here}/ras/gpu_vram_bad_pages")
+        return {
+            "vendor": "amd",
+            "uuid": self.uuid,
+            "pci": self._address,
+            "device_id": _number(f"{here}/device", base=16),
+            "name": _text(f"{here}/product_name") or None,
+            "serial": _text(f"{here}/serial_number") or None,
+            "part_number": _text(f"{here}/product_number") or None,
+            "vbios": _text(f"{here}/vbios_version"),
+            "memory_vendor": _text(f"{here}/mem_info_vram_vendor"),
+            "memory_mib": _number(f"{here}/mem_info_vram_total", 1 << 20),
+            "memory_used_mib": _number(f"{here}/mem_info_vram_used", 1 << 20),
+            "slowdown_c": _number(f"{self._core}_crit", 1000),
+            "power_limit_w": _number(f"{self._hwmon}/power1_cap", 10**6),
+            "default_power_limit_w": _number(f"{self._hwmon}/power1_cap_default", 10**6),
+            "max_pcie_width": _number(f"{here}/max_link_width"),
+            "bad_pages": None if pages is None else Counter(re.findall(r": ([RPF])$", pages, re.MULTILINE)),
+            "readings": self.readings(),
+            **self._ras(),
+            **self._compute_node(),
+        }
+
+    def _ras(self) -> Values:
+        """These counts restart with the driver. A deferred error has not been consumed, so it counts as corrected."""
+        counters: Counter[str] = Counter()
+        errors = {}
+        for path in glob.glob(f"{self._directory}/ras/*_err_count"):
+            text = _text(path) or "unreadable"
+            counts = re.findall(r"^(ue|ce|de): (\d+)", text, re.MULTILINE)
+            if not counts:
+                errors[path.rpartition("/")[2]] = text
+            for kind, count in counts:
+                counters[f"ecc_{'un' * (kind == 'ue')}correctable_volatile"] += int(count)
+        replays = _number(f"{self._directory}/pcie_replay_count")
+        # A sum that lacks a block would look like growth when the block comes back.
+        return {
+            "counters": ({} if errors else dict(counters)) | ({} if replays is None else {"pcie_replays": replays}),
+            "errors": errors,
+        }
+
+    def _compute_node(self) -> Values:
+        """The runtime counts cards in the order of these nodes, and writes gfx90a as 90010."""
+        domain, bus, device = (int(number, 16) for number in self._address.partition(".")[0].split(":"))
+        for path in glob.glob(f"{self._sysfs}/class/kfd/kfd/topology/nodes/*/properties"):
+            properties = {
+                key: int(value) for key, value in re.findall(r"^(\w+) (\d+)$", _text(path) or "", re.MULTILINE)
+            }
+            version = properties.get("gfx_target_version")
+            if version and (properties.get("domain", 0), properties.get("location_id")) == (
+                domain,
+                bus << 8 | device << 3,
+            ):
+                architecture = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+                return {"architecture": architecture, "runtime_position": int(path.split("/")[-2])}
+        return {}
+
+
+class Smi:
+    """Whatever amdsmi cannot do here is simply not reported. Without ROCm, importing it raises KeyError."""
+
+    def __init__(self, directory: str) -> None:
+        self._handles: dict[str, object] = {}
+        sys.path.insert(0, directory)  # ROCm's own binding matches its library
+        with suppress(Exception), redirect_stdout(io.StringIO()):
+            self._module: Any = __import__("amdsmi")
+            self._module.amdsmi_init()
+            for handle in self._module.amdsmi_get_processor_handles():
+                self._handles[self._module.amdsmi_get_gpu_device_bdf(handle).lower()] = handle
+
+    def add_to(self, values: Values) -> None:
+        handle = self._handles.get(values["pci"])
+        if handle is None:
+            return
+        with suppress(Exception):
+            states = self._module.amdsmi_get_gpu_xgmi_link_status(handle)["status"]
+            values["nvlinks"] = [state == "U" for state in states if state in ("U", "D")]
+        with suppress(Exception):
+            values["bad_page_limit"] = self._module.amdsmi_get_gpu_bad_page_threshold(handle)
+        with suppress(Exception):
+            values["counters"] |= self._newest_records(handle)
+
+    def _newest_records(self, handle: object) -> dict[str, int]:
+        """The ring of records wraps, so what grows is the time of the newest and not their count."""
+        newest, cursor = dict.fromkeys(_CPER_COUNTERS.values(), 0), 0
+        for _ in range(_MOST_CPER_PAGES):
+            entries, following, *_rest = self._module.amdsmi_get_gpu_cper_entries(
+                handle, _ALL_SEVERITIES, cursor=cursor
+            )
+            for entry in entries.values():
+                if name := _CPER_COUNTERS.get(entry["error_severity"]):
+                    newest[name] = max(
+                        newest[name], calendar.timegm(time.strptime(entry["timestamp"], "%Y/%m/%d %H:%M:%S"))
+                    )
+            if not entries or following == cursor:
+                break
+            cursor = following
+        return newest
+
+
+def _watch(card: Card, interval: float) -> None:
+    while True:
+        print_message({"uuid": card.uuid, "readings": card.readings(), "error": None})
+        time.sleep(interval)
+
+
+def main(sysfs: str, amdsmi: str, interval: str, *addresses: str) -> None:
+    """One snapshot of these cards or, given an interval, their readings for ever."""
+    if interval:
+        for_each(lambda address: _watch(Card(sysfs, address), float(interval)), addresses)
+        return
+    version = _text(f"{sysfs}/module/amdgpu/version") or "amdgpu"
+    print_message(
+        {"driver": {"version": version, "attached": len(addresses), "simulated": version.endswith("simulated")}}
+    )
+    smi = Smi(amdsmi)
+
+    def print_card(index: int) -> None:
+        values = Card(sysfs, addresses[index]).everything()
+        smi.add_to(values)
+        print_message({"answered": index, "gpu": values | {"index": index}})
+
+    for_each(print_card, range(len(addresses)))

@@ -1,0 +1,178 @@
+"""Bandwidth matrices, against pass marks and against like links.
+
+One slow GPU, one slow link and a slower path between groups of GPUs are three different readings.
+"""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from pantheon_accept.model.codes import FAULT, WATCH
+from pantheon_accept.model.evidence import Gpu
+from pantheon_accept.model.findings import Finding, Gap, finding
+from pantheon_accept.model.parts import HOST, Part, fold
+from pantheon_accept.model.results import PassMark
+from pantheon_accept.model.tools import BandwidthRun, Matrix
+from pantheon_accept.model.verdicts import Verdict
+from pantheon_accept.verdict.links import uses_pcie
+from pantheon_accept.verdict.terms import Outcomes, Terms
+from pantheon_accept.verdict.workloads import GROSS_FLOOR
+
+# Only one-way copy-engine tests are even on working machines. Two-way peer totals serve when they are absent.
+HOST_TESTS = ("host_to_device_memcpy_ce", "device_to_host_memcpy_ce")
+PEER_TESTS = ("device_to_device_memcpy_read_ce", "device_to_device_memcpy_write_ce")
+_TWO_WAY_PEER_TESTS = tuple(name.replace("memcpy", "bidirectional_memcpy") for name in PEER_TESTS)
+# Shares of the best like link. A link that lost half its lanes, or a generation, is under the first.
+FAULT_SHARE, WATCH_SHARE, SAME_GROUP_SHARE = 0.6, 0.75, 0.9
+_PCIE3_LANE_GBPS, _NVLINK_GBPS = 0.985, 25
+
+Cells = dict[tuple[int, int], float]
+
+
+def judge_bandwidth(run: BandwidthRun, gpus: Sequence[Gpu], terms: Terms) -> Outcomes:
+    """`gpus` are the matrices' columns."""
+    if run.mismatch:
+        yield finding("bandwidth.mismatch", HOST, run.failure or "a copy's data was wrong")
+    elif run.failure:
+        yield finding("bandwidth.untested", HOST, run.failure)
+    peer_tests = [name for name in PEER_TESTS if name in run.matrices] or _TWO_WAY_PEER_TESTS
+    judged = {name: run.matrices[name] for name in (*HOST_TESTS, *peer_tests) if name in run.matrices}
+    for name, matrix in judged.items():
+        if [len(row) for row in matrix] != [len(gpus)] * (1 if name in HOST_TESTS else len(gpus)):
+            yield finding("bandwidth.untested", HOST, f"the matrix of {name} does not fit the GPU count, {len(gpus)}")
+        elif name in HOST_TESTS:
+            yield from _judge_host(name, matrix[0], gpus, terms)
+        else:
+            yield from _judge_peers(name, matrix, gpus, terms)
+    if run.matrices and not judged:
+        yield finding("bandwidth.untested", HOST, "it has none of the copy-engine tests that can be judged")
+    if len(gpus) > 1 and not judged.keys() - HOST_TESTS:
+        if run.waived and _all_linked(gpus, terms):
+            yield finding("bandwidth.no_peer", HOST, "the peer tests were waived on cards that are joined by NVLink")
+        else:
+            yield Gap("bandwidth between GPUs", "there is no peer access" if run.waived else "it was not measured")
+
+
+def _all_linked(gpus: Sequence[Gpu], terms: Terms) -> bool:
+    declared_none = terms.order is not None and terms.order.nvlinks == 0
+    return not declared_none and all((model := terms.model_of(gpu)) and model.nvlinks for gpu in gpus)
+
+
+def host_mark(gpu: Gpu, terms: Terms) -> PassMark | None:
+    if terms.order and "host_bandwidth" in terms.order.pass_marks:
+        return PassMark(terms.order.pass_marks["host_bandwidth"], "the site file")
+    generation, width = gpu.max_pcie_generation, gpu.readings.pcie_width
+    if generation and generation >= 3 and width and uses_pcie(gpu, terms):
+        peak = _PCIE3_LANE_GBPS * 2 ** (generation - 3) * width
+        return PassMark(round(GROSS_FLOOR * peak, 1), f"{GROSS_FLOOR:.0%} of Gen{generation} x{width}")
+    return None
+
+
+def _peer_mark(gpus: Sequence[Gpu], terms: Terms) -> PassMark | None:
+    if terms.order and "peer_bandwidth" in terms.order.pass_marks:
+        return PassMark(terms.order.pass_marks["peer_bandwidth"], "the site file")
+    model = terms.model_of(gpus[0])
+    if model and model.nvlinks and _all_linked(gpus, terms):
+        # A board of four has no switch, so each pair gets a third of the links.
+        return PassMark(
+            round(GROSS_FLOOR * model.nvlinks * _NVLINK_GBPS / 3, 1), f"{GROSS_FLOOR:.0%} of a third of its NVLinks"
+        )
+    return None
+
+
+def _shortfall(value: float, best: float, mark: PassMark | None) -> tuple[Verdict, str] | None:
+    if mark and value < mark.value:
+        return FAULT, f"{value:.4g} GB/s; pass mark {mark.value:g} from {mark.source}"
+    if value < WATCH_SHARE * best:
+        return FAULT if value < FAULT_SHARE * best else WATCH, f"{value:.4g} GB/s; like links give {best:.4g}"
+    return None
+
+
+def _judge_host(name: str, row: Sequence[float | None], gpus: Sequence[Gpu], terms: Terms) -> Iterator[Finding]:
+    rates = [rate or 0 for rate in row]
+    kinds = [(gpu.name, gpu.readings.pcie_width) for gpu in gpus]
+    for gpu, rate, kind in zip(gpus, rates, kinds, strict=True):
+        best = max(other for other, other_kind in zip(rates, kinds, strict=True) if other_kind == kind)
+        if not rate:
+            yield finding("bandwidth.untested", gpu.part, f"{name} gave no figure")
+        elif short := _shortfall(rate, best, host_mark(gpu, terms)):
+            yield finding("bandwidth.host", gpu.part, f"{name}: {short[1]}", short[0])
+
+
+def _judge_peers(name: str, matrix: Matrix, gpus: Sequence[Gpu], terms: Terms) -> Iterator[Finding]:
+    pairs = [(row, column) for row in range(len(gpus)) for column in range(len(gpus)) if row != column]
+    cells = {pair: rate for pair in pairs if (rate := matrix[pair[0]][pair[1]])}
+    linked = _all_linked(gpus, terms)
+    if linked and (cut := [pair for pair in pairs if pair not in cells]):
+        yield finding("bandwidth.no_peer", _link(gpus, cut[0]), f"{name}: {len(cut)} pairs have no peer access")
+
+    # On a switch or a full mesh every pair is alike.
+    groups: Sequence[Hashable] = (
+        [0] * len(gpus) if linked else _fast_groups(cells, len(gpus)) or [gpu.socket for gpu in gpus]
+    )
+    mark = _peer_mark(gpus, terms) if name in PEER_TESTS else None
+    slow = {}
+    for pair, best in _best_of_like_links(cells, gpus, groups).items():
+        if short := _shortfall(cells[pair], best, mark if groups[pair[0]] == groups[pair[1]] else None):
+            slow[pair] = short
+    yield from _blame(name, slow, cells, gpus)
+
+    within, across = (
+        [rate for (a, b), rate in cells.items() if (groups[a] == groups[b]) == same] for same in (True, False)
+    )
+    if within and across and statistics.median(across) < SAME_GROUP_SHARE * statistics.median(within):
+        members = " and ".join(
+            fold(gpu.index or 0 for gpu, its in zip(gpus, groups, strict=True) if its == group)
+            for group in dict.fromkeys(groups)
+        )
+        seen = (
+            f"{statistics.median(within):.4g} GB/s within GPUs {members}, {statistics.median(across):.4g} between them"
+        )
+        yield finding("bandwidth.topology", HOST, seen)
+
+
+def _fast_groups(cells: Cells, count: int) -> list[int] | None:
+    """Sockets, switches or bridges, as the figures show them. None if that would leave a card alone."""
+    groups, best = list(range(count)), max(cells.values(), default=0)
+    for (row, column), rate in cells.items():
+        if rate >= SAME_GROUP_SHARE * best:
+            groups = [groups[row] if group == groups[column] else group for group in groups]
+    return groups if all(groups.count(group) > 1 for group in groups) and len(set(groups)) > 1 else None
+
+
+def _best_of_like_links(cells: Cells, gpus: Sequence[Gpu], groups: Sequence[Hashable]) -> Cells:
+    """A card's fastest link is compared with other cards' fastest, its second with their second, and so on.
+
+    So a mesh with links of several widths needs no description.
+    """
+    ranks: dict[tuple[int, bool], int] = defaultdict(int)
+    best: dict[Hashable, float] = {}
+    expected = {}
+    for (row, column), rate in sorted(cells.items(), key=lambda cell: -cell[1]):
+        gpu, same_group = gpus[row], groups[row] == groups[column]
+        kind = (gpu.name, gpu.readings.pcie_width, any(gpu.nvlinks or ()), same_group, ranks[row, same_group])
+        expected[row, column] = best.setdefault(kind, rate)
+        ranks[row, same_group] += 1
+    return expected
+
+
+def _blame(
+    name: str, slow: dict[tuple[int, int], tuple[Verdict, str]], cells: Cells, gpus: Sequence[Gpu]
+) -> Iterator[Finding]:
+    """A card that is slow with every peer is the cause of all those cells. What is left is a link."""
+    rows = {at: [pair for pair in cells if pair[0] == at] for at in range(len(gpus))}
+    if len(slow) == len(cells) > 2:
+        verdict, seen = next(iter(slow.values()))
+        yield finding("bandwidth.link", HOST, f"{name}: every pair is slow, such as {seen}", verdict)
+        return
+    culprits = {at for at, pairs in rows.items() if len(pairs) > 1 and max(pairs, key=cells.__getitem__) in slow}
+    for at in sorted(culprits):
+        verdict, seen = slow[max(rows[at], key=cells.__getitem__)]
+        yield finding("bandwidth.gpu", gpus[at].part, f"{name}: with every peer at most {seen}", verdict)
+    for pair, (verdict, seen) in slow.items():
+        if not culprits.intersection(pair):
+            yield finding("bandwidth.link", _link(gpus, pair), f"{name}: {seen}", verdict)
+
+
+def _link(gpus: Sequence[Gpu], pair: tuple[int, int]) -> Part:
+    return Part("link", " to ".join(f"GPU {gpus[end].index}" for end in sorted(pair)))

@@ -1,0 +1,43 @@
+"""Reads the table that nccl-tests and rccl-tests print. Columns vary, so its heading is followed."""
+
+import re
+
+from pantheon_accept.model.tools import CollectiveRun
+
+
+def parse_nccl_tests(text: str) -> CollectiveRun:
+    run, columns = CollectiveRun(), []
+    for line in text.splitlines():
+        words = line.strip().lstrip("#").split()
+        if "busbw" in words and "size" in words:
+            columns = words
+        elif match := re.search(r"validation: (\d)", line):
+            run.validated = match[1] != "0"
+        elif match := re.search(r"Collective test starting: (\w+?)(?:_perf)?$", line.strip()):
+            run.name = match[1]
+        elif match := re.search(r"Out of bounds values *: (\d{1,18}) (OK|FAILED)", line):
+            run.failed_checks = (run.failed_checks or 0) + max(int(match[1]), match[2] == "FAILED")
+        elif words[:1] == ["Rank"]:
+            run.ranks += 1
+        elif columns and len(words) >= len(columns) and re.fullmatch(r"\d{1,18}", words[0]):
+            _add_row(run, list(zip(columns, words, strict=False)))
+        elif re.search(r"Test \w+ failure|Test timeout", line):
+            run.complaint = run.complaint or line.strip()
+    if not columns:
+        run.complaint = run.complaint or " ".join(text.replace("---", "").split()).lstrip("- ")[:200] or "it is empty"
+    return run
+
+
+def _add_row(run: CollectiveRun, cells: list[tuple[str, str]]) -> None:
+    def numbers(column: str) -> list[float]:
+        return [
+            float(word)
+            for name, word in cells
+            if name == column and re.fullmatch(r"\d{1,18}(\.\d+)?(e[+-]\d\d)?", word)
+        ]
+
+    size, rates = int(cells[0][1]), numbers("busbw")
+    if rates and size >= run.largest_bytes:
+        run.largest_bytes, run.bus_gbps = size, rates[0]
+    if wrong := int(sum(numbers("#wrong"))):
+        run.wrong[size] = wrong

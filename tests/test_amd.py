@@ -1,0 +1,121 @@
+"""AMD nodes, simulated. The files and log lines are constructed from amdgpu's source."""
+
+import os
+
+import pytest
+from support import Bench, serious
+
+from pantheon_accept import Site, judge
+from pantheon_accept.sim.variants import AMD_MODEL, AmdNode
+
+
+@pytest.fixture
+def amd(tmp_path, programs, bench):
+    directory = tmp_path / "amd"
+    return Bench(directory, programs, model=AMD_MODEL, node=AmdNode(directory, "n1", programs, gpus=4))
+
+
+def test_a_healthy_node(amd):
+    report = amd.check()
+    gpu = report.gpus[2]
+    assert (report.verdict, report.simulated, {gap.what for gap in report.not_checked if gap.gpus}) == (
+        "HEALTHY",
+        True,
+        {"throttling"},
+    )
+    assert (gpu.name, gpu.uuid, gpu.architecture, gpu.memory_vendor) == (AMD_MODEL, amd.node.uuid(2), "gfx942", "hynix")
+    assert (gpu.readings.temperature_c, gpu.readings.power_w, sum(gpu.nvlinks)) == (41, 135, 7)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "expected"),
+    [
+        ("ras/umc_err_count", "ue: 1\nce: 0", {("ecc.uncorrectable", "FAULT"), ("ecc.earlier", "WATCH")}),
+        ("ras/umc_err_count", "ue: 0\nce: 0\nde: 2", {("ecc.correctable", "WATCH")}),
+        ("ras/xgmi_wafl_err_count", "ue: 0\nce: 5", {("ecc.correctable", "WATCH")}),
+        ("ras/umc_err_count", "Query currently inaccessible", {("gpu.unreadable", "INCOMPLETE")}),
+        ("ras/gpu_vram_bad_pages", "0x00000001 : 0x00001000 : R", set()),
+        ("ras/gpu_vram_bad_pages", "0x00000001 : 0x00001000 : P", {("amd.bad_pages", "WATCH")}),
+        ("ras/gpu_vram_bad_pages", "0x00000001 : 0x00001000 : F", {("amd.bad_pages", "FAULT")}),
+        ("ras/gpu_vram_bad_pages", "0x00000001 : 0x00001000 : R\n" * 128, {("amd.bad_pages", "FAULT")}),
+        ("hwmon/hwmon1/temp2_input", "99000", set()),
+        ("hwmon/hwmon1/temp2_input", "100000", {("thermal.core", "WATCH")}),
+        ("current_link_width", "8", {("pcie.narrow", "WATCH")}),
+    ],
+    ids=lambda value: value[-16:] if isinstance(value, str) else "",
+)
+def test_sysfs(amd, file, text, expected):
+    amd.check()
+    amd.node.set_sysfs(amd.node.pci(1), **{file: text})
+    assert serious(amd.check()) == {(*row, 1) for row in expected}
+
+
+def test_amdsmi(amd):
+    old = [{"error_severity": "fatal", "timestamp": "2026/01/01 00:00:00"}] * 30
+    amd.node.set_smi(0, records=old)
+    assert amd.check().verdict == "HEALTHY"
+    amd.node.set_smi(0, records=[*old[1:], {"error_severity": "fatal", "timestamp": "2026/06/01 00:00:00"}])
+    amd.node.set_smi(1, links="XUUDUUUU")
+    assert serious(amd.check()) == {("amd.uncorrectable", "FAULT", 0), ("xgmi.down", "FAULT", 1)}
+
+
+def test_amdsmi_without_rocm_is_only_not_checked(amd):
+    amd.node.write("amdsmi/amdsmi.py", "print('libamd_smi.so was not found'); raise KeyError('libamd_smi.so')")
+    report = amd.check()
+    assert (report.verdict, {"xGMI links", "CPER records"} <= {gap.what for gap in report.not_checked}) == (
+        "HEALTHY",
+        True,
+    )
+
+
+def test_a_card_that_hangs_its_files_does_not_hang_the_check(amd):
+    amd.configure("[limits]\ndriver_seconds = 3\n")
+    file = amd.node.directory / "sys/bus/pci/devices" / amd.node.pci(2) / "gpu_busy_percent"
+    file.unlink()
+    os.mkfifo(file)
+    report = amd.check()
+    assert (serious(report), "GPU 2" in report.findings[0].evidence) == (
+        {("driver.unanswered", "INCOMPLETE", None)},
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["amdgpu: 2 uncorrectable hardware errors detected in umc block"], ("amd.uncorrectable", "FAULT")),
+        (["amdgpu: 0 uncorrectable hardware errors detected in umc block"], None),
+        (
+            ["amdgpu: {3}socket: 1, die: 0, 4 new correctable hardware errors detected in umc block"],
+            ("amd.correctable", "WATCH"),
+        ),
+        (["amdgpu: RAS records:130 exceed threshold:128"], ("amd.bad_pages", "FAULT")),
+        (["amdgpu: GPU reset begin!"], ("amd.reset", "FAULT")),
+        (["amdgpu: GPU reset begin!", "amdgpu: GPU reset(2) failed"], ("amd.reset", "FAULT")),
+        (["amdgpu: GPU reset begin!", "amdgpu: GPU reset(2) succeeded!"], ("amd.reset", "WATCH")),
+        (["amdgpu:  for process GPU reset begin! pid 1"], None),
+    ],
+)
+def test_log_lines(tmp_path, lines, expected):
+    (tmp_path / "log").write_text("".join(f"[ 1.0] amdgpu 0000:19:00.0: {line}\n" for line in lines))
+    assert {row[:2] for row in serious(judge(Site(), kernel_log=tmp_path / "log"))} == {expected} - {None}
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, [0, 1, 2, 3]),
+        ({"ROCR_VISIBLE_DEVICES": "0"}, [1]),  # the runtime's order is not the bus's
+        ({"ROCR_VISIBLE_DEVICES": "2,1", "HIP_VISIBLE_DEVICES": "0"}, [3]),
+        ({"ROCR_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": "1"}, []),
+        ({"CUDA_VISIBLE_DEVICES": "3"}, [0]),
+    ],
+)
+def test_visible_devices_are_translated(amd, variables, expected):
+    nodes = amd.node.directory / "sys/class/kfd/kfd/topology/nodes"
+    (nodes / "2").rename(nodes / "10")
+    report = amd.run("march_test", "--backend=hip", "--duration=0.3", env=os.environ | variables)
+    assert [result["part"]["index"] for result in report["results"] if result["status"] == "passed"] == expected
+    assert all((result["counters"], result["readings"]["power_w"]) == ("CLEAN", 135) for result in report["results"])
+    loaded = [gpu for gpu in range(4) if (amd.node.directory / f"busy-{amd.node.uuid(gpu)}").exists()]
+    assert loaded == expected
