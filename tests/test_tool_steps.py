@@ -226,6 +226,15 @@ def test_a_run_that_was_only_killed_is_no_fault(six, how):
     assert six.run("nvbandwidth")["verdict"] == "HEALTHY"
 
 
+def test_kill_9_and_a_prompt_reboot_is_no_crash(six):
+    killed_in_the_all_gpu_pass(six)
+    wait_until(lambda: (six.out / "n1/run-001/host-outlived-run").read_text())
+    six.node.reboot()
+    six.node.write("proc/uptime", "700.00 0.00")
+    assert serious(six.check()) == set()
+    assert json.loads((six.out / "n1/run-001/node.json").read_text())["verdict"] == "INCOMPLETE"
+
+
 def test_nodes_that_go_down_together_are_one_event_and_blame_no_part(six):
     names = ["n1", "n2", "n3"]
     six.configure(nodes="n[1-3]")

@@ -18,7 +18,14 @@ def with_journal(report: NodeReport, run: Path) -> NodeReport:
     endings = [found for journal in read_journals([run / JOURNAL]).values() if (found := judge_ending(journal))]
     if not endings:
         return report
-    judged = conclude(report.node, [*report.findings, *endings], Terms(None, {}))
+    crashed = endings[0].code == "host.crash"
+    findings = [
+        structs.replace(found, next_step="Deal with the crash before running it again.")
+        if crashed and found.code == "run.unfinished"
+        else found
+        for found in report.findings
+    ]
+    judged = conclude(report.node, [*findings, *endings], Terms(None, {}))
     return structs.replace(report, verdict=judged.verdict, score=judged.score, findings=judged.findings)
 
 

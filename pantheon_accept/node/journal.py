@@ -11,6 +11,9 @@ from pantheon_accept.model.evidence import Gpu, Host
 from pantheon_accept.model.journal import Journal
 from pantheon_accept.model.parts import fold
 from pantheon_accept.model.records import encode, read_record
+from pantheon_accept.node.witness import host_outlived, witnessed
+from pantheon_accept.probes.host import boot_id_file, read_boot_id
+from pantheon_accept.site.file import Paths
 from pantheon_accept.system.files import write_atomically
 from pantheon_accept.system.process import start_seconds
 from pantheon_accept.system.trust import why_untrusted
@@ -24,8 +27,8 @@ _SILENT_SECONDS = 30  # another node's journal that is this old has stopped
 class Journaller:
     """Keeps one copy in the run's directory, and one where the node's next check will find it."""
 
-    def __init__(self, node: str, directory: Path, state: Path | None, boot_id: str) -> None:
-        self._node, self._directory, self._boot_id = node, directory.absolute(), boot_id
+    def __init__(self, node: str, directory: Path, state: Path | None, paths: Paths) -> None:
+        self._node, self._directory, self._paths = node, directory.absolute(), paths
         self._state_copy = state and state / f"journal-{os.urandom(4).hex()}.json"
         self._journal: Journal | None = None
 
@@ -43,7 +46,7 @@ class Journaller:
             clean_passes=list(clean),
             spans_sockets=len({gpu.socket for gpu in gpus} - {None}) > 1,
             directory=str(self._directory),
-            boot_id=self._boot_id,
+            boot_id=read_boot_id(self._paths),
             pid=os.getpid(),
             process_start=start_seconds(os.getpid()),
             started=time.time(),
@@ -51,7 +54,8 @@ class Journaller:
         )
         self._write(journal)
         try:
-            yield
+            with witnessed(self._directory, boot_id_file(self._paths), journal.boot_id):
+                yield
         finally:
             self._journal, journal.ending = None, "ended"
             if self._state_copy:
@@ -85,7 +89,9 @@ def abandoned(paths: Iterable[Path], state: Path | None, boot_id: str, host: Hos
     for path, journal in read_journals(paths).items():
         if journal.ending != "running":
             continue
-        if journal.boot_id != boot_id:
+        if host_outlived(Path(journal.directory)):
+            journal.ending = "killed"
+        elif journal.boot_id != boot_id:
             booted = time.time() - (host.uptime_seconds or 0)
             journal.ending = ending_after_reboot(journal, booted, _stopped_elsewhere(journal, state))
         elif start_seconds(journal.pid) != journal.process_start:

@@ -16,6 +16,7 @@ from pantheon_accept.model.parts import HOST
 from pantheon_accept.model.records import NodeReport
 from pantheon_accept.model.results import Result
 from pantheon_accept.node.check import Checker, Look
+from pantheon_accept.node.crashed_loads import NOT_AGAIN, forget_survived, includes_a_crash
 from pantheon_accept.node.journal import JOURNAL, Journaller
 from pantheon_accept.node.passes import narrowing_passes, plan_passes
 from pantheon_accept.node.request import Request, backend_for, check_pass_marks
@@ -26,7 +27,6 @@ from pantheon_accept.node.step import StepRunner
 from pantheon_accept.node.timings import note_timings
 from pantheon_accept.node.tool_bench import ToolBench, ToolReport
 from pantheon_accept.node.tool_steps import engine_for, results_of, run_tool_step, why_unavailable
-from pantheon_accept.probes.host import read_boot_id
 from pantheon_accept.verdict.conclude import findings_in
 from pantheon_accept.verdict.terms import Outcome, gap
 from pantheon_accept.verdict.workloads import is_slow, judge_cuda_start, judge_peers
@@ -36,8 +36,6 @@ from pantheon_accept.workloads.runner import Settings, part_of
 from pantheon_accept.workloads.toolchain import blas_candidates
 
 Tick = Callable[[], None]
-NOT_AGAIN = "this load took the host down before, and is not repeated without --rerun-crashed"
-STEPS_WITH_NVBANDWIDTH = ("dcgm_3", "dcgm_4")
 
 
 class Run:
@@ -83,7 +81,7 @@ class Run:
         )
         self._runner = StepRunner(checker, binaries, settings)
         state = None if self._cards_untouched or request.inject else checker.state.directory
-        self._journaller = Journaller(checker.node, directory, state, read_boot_id(paths))
+        self._journaller = Journaller(checker.node, directory, state, paths)
 
     def execute(self, progress: Callable[[str], None]) -> NodeReport:
         """`progress` is called often, with the step under way."""
@@ -182,13 +180,8 @@ class Run:
         return loadable
 
     def _crashed(self, step: Step, gpus: Sequence[Gpu]) -> bool:
-        """Whether this load includes one that took the host down."""
-        if self._request.rerun_crashed or self._cards_untouched:
-            return False
-        steps = {step.name, *(["nvbandwidth"] if step.name in STEPS_WITH_NVBANDWIDTH else [])}
-        uuids = {gpu.uuid for gpu in gpus}
-        crashes = self._checker.state.history.read().crashes
-        return any(crash.step in steps and uuids.issuperset(crash.gpus) for crash in crashes)
+        allowed = self._request.rerun_crashed or self._cards_untouched
+        return not allowed and includes_a_crash(self._checker, step, gpus)
 
     def _after_step(self, step: Step, results: Sequence[Result]) -> None:
         self.record.save()
@@ -198,11 +191,7 @@ class Run:
         self.record.outcomes += self._in_scope(look)
         self.record.add_counters(results, look.evidence)
         if self._request.rerun_crashed and not self._cards_untouched and not self._request.narrow:
-            survived = {result.part.id for result in results if result.status == "passed"}
-            with self._checker.state.history.editing() as history:
-                history.crashes = [
-                    crash for crash in history.crashes if crash.step != step.name or not survived.issuperset(crash.gpus)
-                ]
+            forget_survived(self._checker, step, results)
 
     def _has_no_gpus_by_design(self, look: Look) -> bool:
         order = self._checker.terms.order

@@ -25,8 +25,12 @@ def read_host(paths: Paths) -> Host:
     )
 
 
+def boot_id_file(paths: Paths) -> str:
+    return f"{paths.proc}/sys/kernel/random/boot_id"
+
+
 def read_boot_id(paths: Paths) -> str:
-    return read_attribute(f"{paths.proc}/sys/kernel/random/boot_id") or ""
+    return read_attribute(boot_id_file(paths)) or ""
 
 
 def _cpu_model(proc: str) -> str | None:
