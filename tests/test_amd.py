@@ -1,6 +1,7 @@
 """AMD nodes, simulated. The files and log lines are constructed from amdgpu's source."""
 
 import os
+import time
 
 import pytest
 from support import Bench, serious
@@ -57,6 +58,13 @@ def test_amdsmi(amd):
     amd.node.set_smi(0, records=[*old[1:], {"error_severity": "fatal", "timestamp": "2026/06/01 00:00:00"}])
     amd.node.set_smi(1, links="XUUDUUUU")
     assert serious(amd.check()) == {("amd.uncorrectable", "FAULT", 0), ("xgmi.down", "FAULT", 1)}
+
+
+def test_a_first_check_sees_recent_records_and_disabled_links(amd):
+    stamp = time.strftime("%Y/%m/%d %H:%M:%S", time.gmtime(time.time() - 600))
+    amd.node.set_smi(0, records=[{"error_severity": "fatal", "timestamp": stamp}])
+    amd.node.set_smi(1, links="XXXXXXXX")
+    assert serious(amd.check()) == {("amd.uncorrectable", "WATCH", 0), ("xgmi.down", "WATCH", 1)}
 
 
 def test_amdsmi_without_rocm_is_only_not_checked(amd):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from support import serious
 
 from pantheon_accept import Site, judge
+from pantheon_accept.site.file import NodeType
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +61,7 @@ GOOD = [("dcgm", dcgm(PASS)), ("dcgm", TABLE), ("nvbandwidth", matrix(lambda a, 
         ),
         (dcgm(PASS | {"warnings": error(4)}), ("dcgm.reset", "FAULT", 0)),
         (dcgm(PASS | {"status": "Fail", "warnings": error(999, severity=2)}), ("dcgm.reset", "FAULT", 0)),
-        (dcgm(PASS | {"status": "Fail", "warnings": error(122, severity=2)}), ("dcgm.configuration", "WATCH", None)),
+        (dcgm(PASS | {"warnings": error(122, severity=2)}), ("dcgm.configuration", "WATCH", None)),
         (dcgm(PASS | {"status": "Fail"}), ("dcgm.untested", "INCOMPLETE", None)),
         (dcgm(PASS, test_summary={"status": "Fail", "warnings": error(58)}), ("dcgm.memory", "FAULT", None)),
         (
@@ -113,6 +114,32 @@ def test_peer_matrices(judged, text, codes):
 def test_files_as_people_save_them(judged, kind, text):
     saved = "\ufeff$ run it\n\n" + "".join(f"  {line}  \r\n" for line in text.splitlines()) + "$ exit\n"
     assert judged(kind, text).verdict == judged(kind, saved).verdict == "HEALTHY"
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("dcgm", dcgm(PASS) + "\n" + dcgm(PASS | {"warnings": error(58)})),
+        ("nvbandwidth", f"nvbandwidth Version: v0.8\n{matrix(lambda a, b: 50)}" * 2),
+        ("nccl_tests", f"{NCCL}\n{NCCL[:200]}"),
+    ],
+    ids=["dcgm", "nvbandwidth", "nccl"],
+)
+def test_one_good_run_does_not_speak_for_the_next(judged, kind, text):
+    report = judged(kind, text)
+    assert (report.verdict, "runs" in report.findings[0].evidence) == ("INCOMPLETE", True)
+
+
+@pytest.mark.parametrize(("kind", "text"), GOOD[:3], ids=["json", "table", "matrix"])
+def test_output_must_cover_the_order(tmp_path, kind, text):
+    (tmp_path / "output").write_text(text)
+    report = judge(Site(node_types=[NodeType("a", "n1", 8)]), node="n1", **{kind: tmp_path / "output"})
+    assert (report.verdict, "of the 8 GPUs ordered" in report.findings[0].evidence) == ("INCOMPLETE", True)
+
+
+def test_utf_16_is_named(tmp_path):
+    (tmp_path / "output").write_text(dcgm(PASS), encoding="utf-16")
+    assert "UTF-16" in judge(Site(), dcgm=tmp_path / "output").findings[0].evidence
 
 
 @given(st.sampled_from(GOOD), st.floats(0, 0.9))

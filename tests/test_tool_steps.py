@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from itertools import combinations
 
 import pytest
 from support import Bench, cli, is_alive, serious, wait_until
@@ -53,7 +54,6 @@ def test_dcgms_ids_lead_to_the_right_card(bench, host_engine):
         (46, ("dcgm.link", "FAULT", 1)),
         (41, ("dcgm.cooling", "WATCH", 1)),
         (38, ("dcgm.limit", "WATCH", 1)),
-        (29, ("dcgm.configuration", "WATCH", None)),
         (51, ("dcgm.untested", "INCOMPLETE", None)),
         (999, ("dcgm.untested", "INCOMPLETE", None)),
     ],
@@ -61,6 +61,15 @@ def test_dcgms_ids_lead_to_the_right_card(bench, host_engine):
 def test_dcgm_is_decided_by_error_id(bench, error, expected):
     bench.node.set_tools(dcgm_errors=[["pcie", 1, error]])
     assert serious(bench.run("dcgm_2")) == {expected}
+
+
+def test_a_setting_blames_no_card_and_clears_none(bench):
+    bench.node.set_tools(dcgm_errors=[["software", 1, 29]])
+    report = bench.run("dcgm_2")
+    assert (serious(report), statuses(report)) == ({("dcgm.configuration", "WATCH", None)}, ["passed"] * 4)
+    bench.node.set_tools(dcgm_errors=[["memory", gpu, 123] for gpu in range(4)])
+    report = bench.run("dcgm_2")
+    assert (report["verdict"], statuses(report)) == ("INCOMPLETE", ["incomplete"] * 4)
 
 
 @pytest.mark.parametrize("cause", ["absent", "mig", "skipped"])
@@ -134,8 +143,16 @@ def test_both_engines_make_the_same_passes(six, engine):
         ({"slow_peers": [[[2], 12]]}, {("bandwidth.gpu", "FAULT", 2)}),
         ({"slow_peers": [[[0, 3], 12]]}, {("bandwidth.link", "FAULT", None)}),
         ({"unknown_tests": ["device_to_host_memcpy_ce"]}, {("bandwidth.untested", "INCOMPLETE", None)}),
+        ({"peer_gbps": [50, 0.05]}, {("bandwidth.link", "WATCH", None)}),
+        ({"peer_gbps": [0.5, 0.5]}, {("bandwidth.link", "WATCH", None)}),
+        ({"peer_gbps": [390, 38], "slow_peers": [[pair, 130] for pair in combinations(range(4), 2)]}, set()),
+        ({"peer_gbps": [390, 38], "slow_peers": [[[2], 38]]}, {("bandwidth.gpu", "WATCH", 2)}),
+        ({"peer_gbps": [50, 9], "slow_peers": [[[4, 5], 12]]}, {("bandwidth.gpu", "FAULT", gpu) for gpu in (4, 5)}),
     ],
-    ids=["good", "slower-across-sockets", "host", "all-slow", "one-gpu", "one-link", "unknown-test"],
+    ids=[
+        *("good", "slower-across-sockets", "host", "all-slow", "one-gpu", "one-link", "unknown-test"),
+        *("dead-across-sockets", "dead-everywhere", "unlike-bridges", "unbridged-card", "slow-in-the-small-group"),
+    ],
 )
 def test_three_different_readings(six, behaviour, expected):
     six.node.set_tools(**behaviour)
@@ -199,6 +216,22 @@ def test_a_host_crash_names_the_pass_and_the_cross_socket_path(six, state_surviv
     assert six.cli("release").returncode == 0
     assert six.run("nvbandwidth")["verdict"] == "INCOMPLETE"
     assert [six.run("nvbandwidth", "--rerun-crashed")["verdict"], six.run("nvbandwidth")["verdict"]] == ["HEALTHY"] * 2
+
+
+@pytest.mark.parametrize("crashed", ["nvbandwidth", "dcgm_3"])
+def test_a_like_load_is_not_repeated_either(six, crashed):
+    six.node.set_tools(crash=[[0, 4]])
+    assert six.cli("run", crashed, f"--out={six.out}").returncode == -signal.SIGKILL
+    six.run("nvbandwidth", "dcgm_4", "--gpu=0-4")
+    assert logs(six, 2) == ["01-nvbandwidth-socket0.log", "02-nvbandwidth-socket1.log"]
+
+
+def test_a_crash_keeps_what_earlier_passes_found(six):
+    six.node.set_tools(crash=[[0, 4]], host_gbps={"5": 9})
+    six.cli("run", "nvbandwidth", f"--out={six.out}")
+    assert ("bandwidth.host", "FAULT", 5) in serious(json.loads((six.out / "n1/run-001/node.json").read_text()))
+    (crash,) = six.check().findings
+    assert (crash.code, "cross-socket" in crash.evidence) == ("host.crash", False)
 
 
 def test_narrowing_goes_through_single_cards_and_then_pairs(six):

@@ -36,3 +36,4 @@ class Crash(Struct):
     step: str
     pass_name: str | None
     gpus: list[str]
+    spans_sockets: bool

@@ -1,7 +1,7 @@
 """The bandwidth passes, each under the journal."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
@@ -30,19 +30,21 @@ _BUFFER_MIB = "512"
 _SLOW = ("bandwidth.host", "bandwidth.gpu", "bandwidth.link")
 
 
-def run_passes(bench: ToolBench, passes: Sequence[Pass], seconds: float, report: ToolReport) -> None:
-    clean: list[str] = []
-    for one in passes:
-        name, before = "-".join(filter(None, (STEP, one.name))), len(report.outcomes)
+def run_passes(
+    bench: ToolBench, passes: Sequence[Pass], seconds: float, report: ToolReport, keep: Callable[[], None]
+) -> None:
+    for done, one in enumerate(passes):
+        name = "-".join(filter(None, (STEP, one.name)))
+        # Earlier passes narrow down a crash only if every one of them was clean.
+        doubts = report.untested or any(found.verdict in (FAULT, INCOMPLETE) for found in findings_in(report.outcomes))
+        clean = [] if doubts else [earlier.name or "" for earlier in passes[:done]]
         with bench.journaller.step(STEP, one.gpus, one.name, clean):
             if report.engine == "nvbandwidth":
                 report.outcomes += _confirmed(bench, one, name, seconds, report)
             else:
                 run_dcgm(bench, STEP, [STEP], one.gpus, name, seconds, report)
                 report.outcomes.append(Gap("bandwidth figures", "DCGM's plugin checks only that the copies work"))
-        failed = any(found.verdict in (FAULT, INCOMPLETE) for found in findings_in(report.outcomes[before:]))
-        if one.name and not failed and not report.untested:
-            clean.append(one.name)
+        keep()
 
 
 def _confirmed(bench: ToolBench, one: Pass, name: str, seconds: float, report: ToolReport) -> list[Outcome]:

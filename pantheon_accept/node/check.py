@@ -126,7 +126,7 @@ class Checker:
             found = judge_ending(journal)
             if found and journal.ending == "crash":
                 history.note_events(look.evidence, [found], self.terms)
-                crash = Crash(journal.step, journal.pass_name, journal.gpus)
+                crash = Crash(journal.step, journal.pass_name, journal.gpus, journal.spans_sockets)
                 history.crashes = [*(other for other in history.crashes if other != crash), crash]
             elif found:
                 look.present.append(found)

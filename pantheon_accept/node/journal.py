@@ -44,7 +44,7 @@ class Journaller:
             cards=fold(gpu.index or 0 for gpu in gpus),
             pass_name=pass_name,
             clean_passes=list(clean),
-            spans_sockets=len({gpu.socket for gpu in gpus} - {None}) > 1,
+            spans_sockets=spans_sockets(gpus),
             directory=str(self._directory),
             boot_id=read_boot_id(self._paths),
             pid=os.getpid(),
@@ -73,6 +73,10 @@ class Journaller:
         if self._state_copy:
             with suppress(OSError):  # the look before the step has reported it
                 write_atomically(self._state_copy, encode(journal))
+
+
+def spans_sockets(gpus: Iterable[Gpu]) -> bool:
+    return len({gpu.socket for gpu in gpus} - {None}) > 1
 
 
 def read_journals(paths: Iterable[Path]) -> dict[Path, Journal]:

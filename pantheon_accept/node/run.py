@@ -16,7 +16,7 @@ from pantheon_accept.model.parts import HOST
 from pantheon_accept.model.records import NodeReport
 from pantheon_accept.model.results import Result
 from pantheon_accept.node.check import Checker, Look
-from pantheon_accept.node.crashed_loads import NOT_AGAIN, forget_survived, includes_a_crash
+from pantheon_accept.node.crashed_loads import NOT_AGAIN, forget_survived, repeats_a_crash
 from pantheon_accept.node.journal import JOURNAL, Journaller
 from pantheon_accept.node.passes import narrowing_passes, plan_passes
 from pantheon_accept.node.request import Request, backend_for, check_pass_marks
@@ -121,11 +121,16 @@ class Run:
         if unsafe := [one for one in passes if self._crashed(step, one.gpus)]:
             names = ", ".join(one.name or "all" for one in unsafe)
             report.outcomes.append(finding("bandwidth.untested", HOST, f"pass {names}: {NOT_AGAIN}"))
+        earlier_outcomes, earlier_passes = list(record.outcomes), list(record.passes)
+
+        def keep() -> None:
+            record.outcomes, record.passes = earlier_outcomes + report.outcomes, earlier_passes + report.passes
+            record.save()
+
         try:
-            run_tool_step(bench, preset, gpus, [one for one in passes if one not in unsafe], report)
+            run_tool_step(bench, preset, gpus, [one for one in passes if one not in unsafe], report, keep)
         finally:
-            record.outcomes += report.outcomes
-            record.passes += report.passes
+            keep()
         results = list(results_of(preset, gpus, report, self._checker.terms))
         for result in results:
             if result.status == "skipped" and not step.required:
@@ -181,7 +186,8 @@ class Run:
 
     def _crashed(self, step: Step, gpus: Sequence[Gpu]) -> bool:
         allowed = self._request.rerun_crashed or self._cards_untouched
-        return not allowed and includes_a_crash(self._checker, step, gpus)
+        narrowing = self._request.narrow and step.name == "nvbandwidth"
+        return not allowed and repeats_a_crash(self._checker, step, gpus, narrowing)
 
     def _after_step(self, step: Step, results: Sequence[Result]) -> None:
         self.record.save()
@@ -191,7 +197,7 @@ class Run:
         self.record.outcomes += self._in_scope(look)
         self.record.add_counters(results, look.evidence)
         if self._request.rerun_crashed and not self._cards_untouched and not self._request.narrow:
-            forget_survived(self._checker, step, results)
+            forget_survived(self._checker, step, results, look.evidence.gpus)
 
     def _has_no_gpus_by_design(self, look: Look) -> bool:
         order = self._checker.terms.order

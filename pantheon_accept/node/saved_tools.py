@@ -13,7 +13,7 @@ from pantheon_accept.verdict.bandwidth import judge_bandwidth
 from pantheon_accept.verdict.collectives import judge_collective
 from pantheon_accept.verdict.conclude import findings_in
 from pantheon_accept.verdict.dcgm import judge_dcgm, skipped_core_tests
-from pantheon_accept.verdict.terms import Outcome, Terms
+from pantheon_accept.verdict.terms import Outcome, Outcomes, Terms
 from pantheon_accept.workloads.dcgm import parse_diag
 from pantheon_accept.workloads.nccl_tests import parse_nccl_tests
 from pantheon_accept.workloads.nvbandwidth import parse_nvbandwidth
@@ -36,11 +36,13 @@ def dcgm(text: str, terms: Terms) -> Judged:
         return Part("gpu", index=id, serial=run.serials.get(id))
 
     outcomes: list[Outcome] = [*judge_dcgm(run, gpu_part), *skipped_core_tests(run, gpu_part)]
-    if run.cut_off and not findings_in(outcomes):  # an excerpt can show what is wrong, but not that nothing is
+    # An excerpt can show what is wrong, but not that nothing is.
+    if run.cut_off and all(found.code == "dcgm.configuration" for found in findings_in(outcomes)):
         outcomes.append(finding("dcgm.untested", HOST, "the table is cut off"))
     elif run.cut_off:
         outcomes.append(Gap("the rest of DCGM's table", "it is cut off"))
-    return outcomes, []
+    named = {gpu for test in run.tests for gpu in test.statuses} - {None}
+    return [*outcomes, *_short_of_order("dcgm.untested", len(named), terms)], []
 
 
 def nvbandwidth(text: str, terms: Terms) -> Judged:
@@ -48,7 +50,13 @@ def nvbandwidth(text: str, terms: Terms) -> Judged:
     columns = statistics.mode([len(matrix[0]) for matrix in run.matrices.values()] or [0])
     devices = (run.devices or [("", None)] * columns)[:_MOST_COLUMNS]
     gpus = [Gpu(index=index, name=name, pci=pci) for index, (name, pci) in enumerate(devices)]
-    return list(judge_bandwidth(run, gpus, terms)), []
+    return [*judge_bandwidth(run, gpus, terms), *_short_of_order("bandwidth.untested", len(gpus), terms)], []
+
+
+def _short_of_order(code: str, covered: int, terms: Terms) -> Outcomes:
+    if terms.order and 0 < covered < terms.order.gpus:
+        seen = f"it covers {covered} of the {terms.order.gpus} GPUs ordered"
+        yield finding(code, HOST, seen, step="Run it again on every card.")
 
 
 def nccl_tests(text: str, terms: Terms) -> Judged:

@@ -1,6 +1,6 @@
 """A DCGM or bandwidth step of a run: whether it can run, and its results for each card."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from pantheon_accept.model.codes import FAULT, INCOMPLETE
 from pantheon_accept.model.evidence import Gpu
@@ -33,11 +33,16 @@ def why_unavailable(bench: ToolBench, preset: Preset, present: Sequence[Gpu]) ->
 
 
 def run_tool_step(
-    bench: ToolBench, preset: Preset, gpus: Sequence[Gpu], passes: Sequence[Pass], report: ToolReport
+    bench: ToolBench,
+    preset: Preset,
+    gpus: Sequence[Gpu],
+    passes: Sequence[Pass],
+    report: ToolReport,
+    keep: Callable[[], None],
 ) -> None:
-    """`report` fills as the step goes, so an interrupt loses nothing."""
+    """`report` fills as the step goes, and `keep` is called after each pass, so a crash loses nothing."""
     if preset.family == "link":
-        run_passes(bench, passes, preset.deadline, report)
+        run_passes(bench, passes, preset.deadline, report, keep)
         return
     (test,) = preset.task
     with bench.journaller.step(preset.name, gpus):

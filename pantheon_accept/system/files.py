@@ -90,6 +90,8 @@ def read_saved_text(path: Path) -> str:
         text = file.read(LARGEST_SAVED_BYTES + 1)
     if len(text) > LARGEST_SAVED_BYTES:
         raise OSError(errno.EFBIG, f"it is larger than {LARGEST_SAVED_BYTES >> 20} MiB")
+    if "\0" in text[:16]:
+        raise OSError(errno.EILSEQ, "it is not UTF-8 text; it may be UTF-16 or compressed")
     return text.replace("\N{NO-BREAK SPACE}", " ")
 
 

@@ -24,9 +24,12 @@ PEER_TESTS = ("device_to_device_memcpy_read_ce", "device_to_device_memcpy_write_
 _TWO_WAY_PEER_TESTS = tuple(name.replace("memcpy", "bidirectional_memcpy") for name in PEER_TESTS)
 # Shares of the best like link. A link that lost half its lanes, or a generation, is under the first.
 FAULT_SHARE, WATCH_SHARE, SAME_GROUP_SHARE = 0.6, 0.75, 0.9
+# Copies across sockets can be poor on a good machine, but not under this share of the PCIe link.
+CRAWL_SHARE = 0.1
 _PCIE3_LANE_GBPS, _NVLINK_GBPS = 0.985, 25
 
 Cells = dict[tuple[int, int], float]
+Shortfalls = dict[tuple[int, int], tuple[Verdict, str]]
 
 
 def judge_bandwidth(run: BandwidthRun, gpus: Sequence[Gpu], terms: Terms) -> Outcomes:
@@ -44,6 +47,8 @@ def judge_bandwidth(run: BandwidthRun, gpus: Sequence[Gpu], terms: Terms) -> Out
             yield from _judge_host(name, matrix[0], gpus, terms)
         else:
             yield from _judge_peers(name, matrix, gpus, terms)
+    if judged and not any(host_mark(gpu, terms) for gpu in gpus):
+        yield Gap("bandwidth against a pass mark", "there is none, so the cards were only compared with each other")
     if run.matrices and not judged:
         yield finding("bandwidth.untested", HOST, "it has none of the copy-engine tests that can be judged")
     if len(gpus) > 1 and not judged.keys() - HOST_TESTS:
@@ -61,11 +66,17 @@ def _all_linked(gpus: Sequence[Gpu], terms: Terms) -> bool:
 def host_mark(gpu: Gpu, terms: Terms) -> PassMark | None:
     if terms.order and "host_bandwidth" in terms.order.pass_marks:
         return PassMark(terms.order.pass_marks["host_bandwidth"], "the site file")
-    generation, width = gpu.max_pcie_generation, gpu.readings.pcie_width
-    if generation and generation >= 3 and width and uses_pcie(gpu, terms):
-        peak = _PCIE3_LANE_GBPS * 2 ** (generation - 3) * width
-        return PassMark(round(GROSS_FLOOR * peak, 1), f"{GROSS_FLOOR:.0%} of Gen{generation} x{width}")
+    peak = _pcie_gbps(gpu, terms)
+    if peak and uses_pcie(gpu, terms):
+        return PassMark(round(GROSS_FLOOR * peak, 1), f"{GROSS_FLOOR:.0%} of its PCIe link")
     return None
+
+
+def _pcie_gbps(gpu: Gpu, terms: Terms) -> float | None:
+    """Saved output does not give the link, so the order's stands in."""
+    generation = gpu.max_pcie_generation or (terms.order and terms.order.pcie_generation)
+    width = gpu.readings.pcie_width or (terms.order and terms.order.pcie_width)
+    return _PCIE3_LANE_GBPS * 2.0 ** (generation - 3) * width if generation and generation >= 3 and width else None
 
 
 def _peer_mark(gpus: Sequence[Gpu], terms: Terms) -> PassMark | None:
@@ -111,11 +122,12 @@ def _judge_peers(name: str, matrix: Matrix, gpus: Sequence[Gpu], terms: Terms) -
         [0] * len(gpus) if linked else _fast_groups(cells, len(gpus)) or [gpu.socket for gpu in gpus]
     )
     mark = _peer_mark(gpus, terms) if name in PEER_TESTS else None
-    slow = {}
-    for pair, best in _best_of_like_links(cells, gpus, groups).items():
-        if short := _shortfall(cells[pair], best, mark if groups[pair[0]] == groups[pair[1]] else None):
-            slow[pair] = short
+    pcie = 0 if linked else min(_pcie_gbps(gpu, terms) or 0 for gpu in gpus)
+    slow = _slow_pairs(cells, gpus, groups, mark, pcie)
     yield from _blame(name, slow, cells, gpus)
+    if crawling := [rate for pair, rate in cells.items() if rate < CRAWL_SHARE * pcie and pair not in slow]:
+        seen = f"{name}: {len(crawling)} paths give at most {max(crawling):.4g} GB/s, over links of {pcie:.0f}"
+        yield finding("bandwidth.link", HOST, seen, WATCH, step="Check the BIOS's ACS and IOMMU settings.")
 
     within, across = (
         [rate for (a, b), rate in cells.items() if (groups[a] == groups[b]) == same] for same in (True, False)
@@ -131,6 +143,24 @@ def _judge_peers(name: str, matrix: Matrix, gpus: Sequence[Gpu], terms: Terms) -
         yield finding("bandwidth.topology", HOST, seen)
 
 
+def _slow_pairs(
+    cells: Cells, gpus: Sequence[Gpu], groups: Sequence[Hashable], mark: PassMark | None, pcie: float
+) -> Shortfalls:
+    """`pcie` is the peak of the cards' links where peers may use them, and otherwise 0."""
+    # A bridge over four cards shares out the links that a bridge over two gives to one pair.
+    in_like_groups = _best_of_like_links(cells, gpus, groups, [groups.count(group) for group in groups])
+    in_any_group = _best_of_like_links(cells, gpus, groups, [0] * len(gpus))
+    slow = {}
+    for pair, rate in cells.items():
+        own_mark = mark if groups[pair[0]] == groups[pair[1]] else None
+        sound = rate >= GROSS_FLOOR * pcie
+        if short := _shortfall(rate, (in_like_groups if sound else in_any_group)[pair], own_mark):
+            # A sound PCIe path beside a faster bridge or switch may be how the machine is built.
+            by_design = pcie and sound and not (own_mark and rate < own_mark.value)
+            slow[pair] = (WATCH, short[1]) if by_design else short
+    return slow
+
+
 def _fast_groups(cells: Cells, count: int) -> list[int] | None:
     """Sockets, switches or bridges, as the figures show them. None if that would leave a card alone."""
     groups, best = list(range(count)), max(cells.values(), default=0)
@@ -140,7 +170,7 @@ def _fast_groups(cells: Cells, count: int) -> list[int] | None:
     return groups if all(groups.count(group) > 1 for group in groups) and len(set(groups)) > 1 else None
 
 
-def _best_of_like_links(cells: Cells, gpus: Sequence[Gpu], groups: Sequence[Hashable]) -> Cells:
+def _best_of_like_links(cells: Cells, gpus: Sequence[Gpu], groups: Sequence[Hashable], sizes: Sequence[int]) -> Cells:
     """A card's fastest link is compared with other cards' fastest, its second with their second, and so on.
 
     So a mesh with links of several widths needs no description.
@@ -150,15 +180,14 @@ def _best_of_like_links(cells: Cells, gpus: Sequence[Gpu], groups: Sequence[Hash
     expected = {}
     for (row, column), rate in sorted(cells.items(), key=lambda cell: -cell[1]):
         gpu, same_group = gpus[row], groups[row] == groups[column]
-        kind = (gpu.name, gpu.readings.pcie_width, any(gpu.nvlinks or ()), same_group, ranks[row, same_group])
+        card = (gpu.name, gpu.readings.pcie_width, any(gpu.nvlinks or ()), sizes[row])
+        kind = (card, same_group, ranks[row, same_group])
         expected[row, column] = best.setdefault(kind, rate)
         ranks[row, same_group] += 1
     return expected
 
 
-def _blame(
-    name: str, slow: dict[tuple[int, int], tuple[Verdict, str]], cells: Cells, gpus: Sequence[Gpu]
-) -> Iterator[Finding]:
+def _blame(name: str, slow: Shortfalls, cells: Cells, gpus: Sequence[Gpu]) -> Iterator[Finding]:
     """A card that is slow with every peer is the cause of all those cells. What is left is a link."""
     rows = {at: [pair for pair in cells if pair[0] == at] for at in range(len(gpus))}
     if len(slow) == len(cells) > 2:

@@ -51,15 +51,19 @@ def judge_dcgm(run: DcgmRun, gpu_part: Callable[[int], Part]) -> Outcomes:
     for error in run.errors:
         yield _judge_error(error, gpu_part)
     yield from _unexplained_failures(run)
+    yield from _stopped_by_settings(run)
     if skipped := [test.name for test in run.tests if set(test.statuses.values()) <= {"skip"}]:
         yield Gap(f"DCGM's {', '.join(skipped)}", "DCGM skipped them")
     if run.tests and all(test.deployment for test in run.tests):
         yield Gap("the hardware, by DCGM", "only its deployment checks ran")
 
 
+def _code_of(error: DcgmError) -> str:
+    return _CODES.get(_id_of(error) or 0) or _BY_SEVERITY.get(error.severity or 0, "dcgm.untested")
+
+
 def _judge_error(error: DcgmError, gpu_part: Callable[[int], Part]) -> Finding:
-    id = _id_of(error)
-    code = _CODES.get(id or 0) or _BY_SEVERITY.get(error.severity or 0, "dcgm.untested")
+    id, code = _id_of(error), _code_of(error)
     seen = f"{error.test}{f', error {error.id}' if error.id else ''}: {error.text}"
     if code in ("dcgm.configuration", "dcgm.untested"):
         return finding(code, HOST, seen)
@@ -86,6 +90,14 @@ def _unexplained_failures(run: DcgmRun) -> Iterator[Finding]:
         if test.name not in explained:
             code = "dcgm.configuration" if first_setting and test.name != "software" else "dcgm.untested"
             yield finding(code, HOST, f"{test.name} failed with no message")
+
+
+def _stopped_by_settings(run: DcgmRun) -> Iterator[Finding]:
+    """A hardware test that failed on a setting blames no card, and has cleared none either."""
+    objecting = {error.test for error in run.errors if _code_of(error) == "dcgm.configuration"}
+    failed = (test.name for test in run.tests if not test.deployment and "fail" in test.statuses.values())
+    if stopped := [name for name in failed if name in objecting]:
+        yield finding("dcgm.untested", HOST, f"a setting stopped {', '.join(stopped)}")
 
 
 def not_run(run: DcgmRun, required: Collection[str], gpu: int | None) -> list[str]:

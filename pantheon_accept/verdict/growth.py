@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+from pantheon_accept.model.codes import WATCH
 from pantheon_accept.model.evidence import Baseline, Evidence, Gpu
 from pantheon_accept.model.findings import Finding, finding
 from pantheon_accept.model.parts import HOST, Part
+from pantheon_accept.model.records import moment
 from pantheon_accept.site.file import NodeType
 from pantheon_accept.verdict.links import ordered_ports
 
@@ -16,6 +18,7 @@ NVLINK_ERRORS_PER_SECOND = 100
 THROTTLED_SECONDS = 1
 # The InfiniBand specification allows one bit error in 10^12.
 SYMBOL_ERRORS_PER_HOUR = 120
+RECENT_CPER_SECONDS = 7 * 86400
 _CPER_CODES = {
     "cper_fatal_time": "amd.uncorrectable",
     "cper_uncorrected_time": "amd.uncorrectable",
@@ -63,6 +66,14 @@ def _gpu_growth(gpu: Gpu, grown: Mapping[str, int], seconds: float) -> Iterator[
             yield finding(code, part, f"{gpu.part}: slowed for {slowed:.0f} s {when}")
 
 
+def _recent_records(gpu: Gpu, now: float) -> Iterator[Finding]:
+    """A first check has no baseline, so it goes by the age of the newest record."""
+    newest = max(gpu.counters.get("cper_fatal_time", 0), gpu.counters.get("cper_uncorrected_time", 0))
+    if newest and now - newest < RECENT_CPER_SECONDS:
+        seen = f"a CPER record of {moment(newest)}, before the first check"
+        yield finding("amd.uncorrectable", gpu.part, seen, WATCH)
+
+
 def judge_growth(evidence: Evidence, baselines: Mapping[str, Baseline], order: NodeType | None) -> Iterator[Finding]:
     def since_baseline(key: str, counters: Mapping[str, int]) -> tuple[dict[str, int], float]:
         baseline = baselines.get(key)
@@ -71,6 +82,8 @@ def judge_growth(evidence: Evidence, baselines: Mapping[str, Baseline], order: N
     for gpu in evidence.gpus:
         if gpu.uuid and gpu.uuid in baselines:
             yield from _gpu_growth(gpu, *since_baseline(gpu.uuid, gpu.counters))
+        else:
+            yield from _recent_records(gpu, evidence.time)
 
     parts = {gpu.pci: gpu.part for gpu in evidence.gpus}
     for card in evidence.bus or []:

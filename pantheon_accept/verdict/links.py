@@ -72,7 +72,7 @@ def pcie_path(gpu: Gpu, card: BusGpu, terms: Terms) -> Outcomes:
             yield finding("pcie.slow", gpu.part, seen, verdict)
 
 
-def _expected_nvlinks(gpu: Gpu, reported: int, terms: Terms) -> int | None:
+def expected_links(gpu: Gpu, reported: int, terms: Terms) -> int | None:
     if terms.order and terms.order.nvlinks is not None:
         return terms.order.nvlinks
     if terms.lone_gpu:  # as in a virtual machine: it has nothing to link to
@@ -87,7 +87,7 @@ def nvlink(gpu: Gpu, terms: Terms) -> Outcomes:
     if gpu.nvlinks is None:
         yield gap(gpu, "NVLink", "hidden by MIG" if gpu.mig else "not reported")
         return
-    expected = _expected_nvlinks(gpu, len(gpu.nvlinks), terms)
+    expected = expected_links(gpu, len(gpu.nvlinks), terms)
     up = sum(gpu.nvlinks)
     down = fold(link for link, is_up in enumerate(gpu.nvlinks) if not is_up)
     which = f"; down: {down}" if down else ""

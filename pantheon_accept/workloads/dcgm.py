@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, field, structs
 
 from pantheon_accept.model.tools import DcgmError, DcgmRun, DcgmTest
-from pantheon_accept.workloads.json_output import first_document
+from pantheon_accept.workloads.json_output import SeveralRuns, only_document
 
 _ROOTS = ("DCGM Diagnostic", "DCGM GPU Diagnostic")
 _PLUGIN_NAMES = {"gpu_memory": "memory", "eud_test": "eud", "memtest_test": "memtest"}
@@ -65,8 +65,10 @@ class _Beside(Struct):
 
 def parse_diag(text: str) -> DcgmRun:
     try:
-        document = first_document(text)
+        document = only_document(text)
         run = _from_table(text) if document is None else _from_json(document)
+    except SeveralRuns as error:
+        return DcgmRun(failure=str(error))
     except ValueError as error:
         return DcgmRun(failure=f"its JSON is cut off or is not dcgmi's ({error})")
     if not run.tests and not run.failure:
@@ -151,7 +153,7 @@ def _from_table(text: str) -> DcgmRun:
         elif message is not None and not label:
             message.append(cell[:_CELL].ljust(_CELL))
     run.errors = [DcgmError(test, gpu, None, None, " ".join("".join(pieces).split())) for test, gpu, pieces in messages]
-    if run.tests and not re.fullmatch(r"\+[-+]+", next(line for line in reversed(lines) if line[0] in "+|")):
+    if run.tests and not re.fullmatch(r"\+-+\+-+\+", next(line for line in reversed(lines) if line[0] in "+|")):
         run.cut_off = True
     return run
 

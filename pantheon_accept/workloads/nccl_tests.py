@@ -7,15 +7,18 @@ from pantheon_accept.model.tools import CollectiveRun
 
 def parse_nccl_tests(text: str) -> CollectiveRun:
     run, columns = CollectiveRun(), []
+    checking: list[bool] = []  # for each run in the file
+    tables = footers = 0
     for line in text.splitlines():
         words = line.strip().lstrip("#").split()
         if "busbw" in words and "size" in words:
-            columns = words
+            columns, tables = words, tables + 1
         elif match := re.search(r"validation: (\d)", line):
-            run.validated = match[1] != "0"
+            checking.append(match[1] != "0")
         elif match := re.search(r"Collective test starting: (\w+?)(?:_perf)?$", line.strip()):
             run.name = match[1]
         elif match := re.search(r"Out of bounds values *: (\d{1,18}) (OK|FAILED)", line):
+            footers += 1
             run.failed_checks = (run.failed_checks or 0) + max(int(match[1]), match[2] == "FAILED")
         elif words[:1] == ["Rank"]:
             run.ranks += 1
@@ -23,6 +26,9 @@ def parse_nccl_tests(text: str) -> CollectiveRun:
             _add_row(run, list(zip(columns, words, strict=False)))
         elif re.search(r"Test \w+ failure|Test timeout", line):
             run.complaint = run.complaint or line.strip()
+    run.validated = bool(checking) and all(checking)
+    if 0 < footers < (started := max(tables, len(checking))):
+        run.complaint = run.complaint or f"only {footers} of its {started} runs reached the end"
     if not columns:
         run.complaint = run.complaint or " ".join(text.replace("---", "").split()).lstrip("- ")[:200] or "it is empty"
     return run

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from pantheon_accept.model.parts import PCI_ADDRESS, pci_address
 from pantheon_accept.model.tools import BandwidthRun, Matrix
-from pantheon_accept.workloads.json_output import first_document
+from pantheon_accept.workloads.json_output import SeveralRuns, only_document
 
 _DEVICE = rf"(?:Device )?\d+: (.{{1,100}}?)(?: \(({PCI_ADDRESS})\).*)?"
 _MISMATCH = "Invalid value when checking the pattern"
@@ -30,8 +30,10 @@ class _Document(Struct):
 
 def parse_nvbandwidth(text: str) -> BandwidthRun:
     try:
-        document = first_document(text)
+        document = only_document(text)
         run = _from_text(text) if document is None else _from_json(document)
+    except SeveralRuns as error:
+        run = BandwidthRun(failure=str(error))
     except ValueError as error:
         run = BandwidthRun(failure=f"it is cut off or is not nvbandwidth's output ({error})")
     run.mismatch = _MISMATCH in text or "h_errorFlag" in text
@@ -71,6 +73,8 @@ def _from_json(document: Any) -> BandwidthRun:
 
 
 def _from_text(text: str) -> BandwidthRun:
+    if text.count("nvbandwidth Version:") > 1:
+        raise SeveralRuns
     run, running = BandwidthRun(), None
     rows: Matrix | None = None
     for line in map(str.strip, text.splitlines()):
