@@ -120,7 +120,8 @@ class Run:
         report = ToolReport(engine_for(bench, preset) or "")
         if unsafe := [one for one in passes if self._crashed(step, one.gpus)]:
             names = ", ".join(one.name or "all" for one in unsafe)
-            report.outcomes.append(finding("bandwidth.untested", HOST, f"pass {names}: {NOT_AGAIN}"))
+            advice = "After the repair, run it with --rerun-crashed."
+            report.outcomes.append(finding("bandwidth.untested", HOST, f"pass {names}: {NOT_AGAIN}", step=advice))
         earlier_outcomes, earlier_passes = list(record.outcomes), list(record.passes)
 
         def keep() -> None:
