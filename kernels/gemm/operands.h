@@ -62,6 +62,7 @@ struct WeighColumns {
 };
 
 constexpr u32 kRowsPerBlock = 4;  // in kernels that give each row a wave
+DEVICE u32 row_of(Thread thread) { return thread.block * kRowsPerBlock + thread.index / kLanes; }
 
 // ... and this multiplies it by A. Neither uses a matrix core, so a bad one cannot vouch for itself.
 struct PredictRows {
@@ -71,7 +72,7 @@ struct PredictRows {
   u64* signatures;
 
   DEVICE void operator()(Thread thread) const {
-    const u32 row = thread.block * kRowsPerBlock + thread.index / kLanes, lane = thread.index % kLanes;
+    const u32 row = row_of(thread), lane = thread.index % kLanes;
     u64 sum = 0;
     for (u32 k = lane; k < kGemmSize; k += kLanes) sum += integer_at(a, row, k) * weighed[k];
     sum = wave_sum(sum);

@@ -41,7 +41,7 @@ struct SignRows {
   u64* signatures;
 
   DEVICE void operator()(Thread thread) const {
-    const u32 row = thread.block * kRowsPerBlock + thread.index / kLanes, lane = thread.index % kLanes;
+    const u32 row = row_of(thread), lane = thread.index % kLanes;
     u32 unused = 0;
     const u64 signature = sign_row<false>(product + u64{row} * kGemmSize, weights, lane, unused);
     if (lane == 0) signatures[row] = signature;
@@ -64,7 +64,7 @@ struct CheckRows {
   Tally* tally;
 
   DEVICE void operator()(Thread thread) const {
-    const u32 row = thread.block * kRowsPerBlock + thread.index / kLanes, lane = thread.index % kLanes;
+    const u32 row = row_of(thread), lane = thread.index % kLanes;
     u32 misfits = 0;
     const u64 signature = sign_row<kExact>(product + u64{row} * kGemmSize, weights, lane, misfits);
     if (wave_sum(misfits) != 0 || signature != signatures[row]) {

@@ -32,8 +32,7 @@ def execute(arguments: Namespace) -> int:
     site = load_site(site_file)
     job = Job.of(site, arguments.plan, (), arguments.duration, arguments.backend, arguments.skip)
     steps, nodes = job.steps, nodes_to_accept(site, arguments.nodes)
-    order = site.order_for(nodes[0])
-    seconds, unknown = estimate(steps, Path(site.paths.of_node(nodes[0]).state), order.gpus if order else None)
+    seconds, unknown = estimate(steps, site, nodes[0])
     placement = placement_for(site, nodes)
     if "kernel-log" not in (*site.skip, *job.skip) and this_node() in nodes:
         _warn_if_log_is_unreadable(site)

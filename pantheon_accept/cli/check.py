@@ -3,7 +3,7 @@ from pathlib import Path
 
 from pantheon_accept.cli import common
 from pantheon_accept.model.findings import Gap
-from pantheon_accept.node.check import Checker, check
+from pantheon_accept.node.check import Checker
 from pantheon_accept.site.file import load_site
 
 _OPTIONAL = {2: ["dcgm_2"], 3: ["nvbandwidth", "dcgm_2"]}
@@ -20,18 +20,15 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    site = load_site(arguments.site)
-    if arguments.tier == 1:
-        return common.show(check(site, skip=arguments.skip), arguments.json)
+    checker = Checker(load_site(arguments.site), arguments.skip)
+    if arguments.tier == 1 or (checker.terms.order and checker.terms.order.gpus == 0):
+        return common.show(checker.check(), arguments.json)
 
     # Imported here, so that a passive check does not pay for them.
     from pantheon_accept.cli.running import run_with_progress
     from pantheon_accept.node.request import Request
     from pantheon_accept.workloads.presets import plan_steps
 
-    checker = Checker(site, arguments.skip)
-    if checker.terms.order and checker.terms.order.gpus == 0:
-        return common.show(check(site, skip=arguments.skip), arguments.json)
     steps = plan_steps(["gate"], optional=_OPTIONAL[arguments.tier])
     run, report = run_with_progress(checker, Request(steps=steps, out=arguments.out, gpus="all"))
     report.not_checked.append(Gap(_LACKING[arguments.tier], "not in this version"))

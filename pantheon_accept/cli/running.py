@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from pantheon_accept.model.records import NodeReport
 from pantheon_accept.node.check import Checker
@@ -17,8 +16,7 @@ _LONGEST_WAIT_SECONDS = 24 * 3600
 
 
 def run_with_progress(checker: Checker, request: Request) -> tuple[Run, NodeReport]:
-    order = checker.terms.order
-    seconds, unknown = estimate(request.steps, Path(checker.paths.state), order.gpus if order else None)
+    seconds, unknown = estimate(request.steps, checker.site, checker.node)
     if any(step.is_tool for step in request.steps):
         print(f"This takes {duration(seconds, unknown)}.", file=sys.stderr)
     with ExitStack() as stack:

@@ -172,7 +172,7 @@ class Gate:
     def _conclude(self, look: Look, report: NodeReport, enforced: Enforced) -> None:
         store, job = self._checker.state.gates, self._job
         earlier_trouble = store.trouble
-        serious = [found for found in report.findings if found.verdict is not NOTE]
+        serious = report.serious
         summary = "; ".join(
             [report.verdict.value, enforced.standing, *(f"{found.code} on {found.part}" for found in serious)]
         )

@@ -8,7 +8,6 @@ from msgspec import Struct, structs
 
 from pantheon_accept.model.errors import InputError
 from pantheon_accept.model.records import NodeReport
-from pantheon_accept.model.verdicts import Verdict
 from pantheon_accept.node.request import check_pass_marks
 from pantheon_accept.site.file import Plan, Site
 from pantheon_accept.verdict.conclude import passes
@@ -69,5 +68,5 @@ def refusal(report: NodeReport, node: str | None, watch_passes: bool) -> str | N
         return f"the job for {node} ran on {report.node}"
     if passes(report, watch_passes):
         return None
-    reasons = [f"{found.part}: {found.title}" for found in report.findings if found.verdict is not Verdict.HEALTHY]
+    reasons = [f"{found.part}: {found.title}" for found in report.serious]
     return f"{report.node} is {report.verdict.value}: {'; '.join(reasons) or 'nothing was tested'}"

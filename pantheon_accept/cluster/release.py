@@ -66,8 +66,7 @@ def release(checker: Checker) -> NodeReport:
         report = run_on_cards(checker, "gate", None, None)
         passed = passes(report, watch_passes=True)
     else:
-        look = checker.look()
-        report = checker.report(look.evidence, look.outcomes)
+        report = checker.check()
         passed = report.verdict in (NOTE, WATCH)
     if checker.real_node_simulated or (report.simulated and not look.evidence.driver.simulated):
         raise InputError("the retest was a simulation, which cannot release a real node")
@@ -117,7 +116,7 @@ def _clear(
     with checker.state.gates.editing() as state:
         swaps = note_swaps(state, [gpu.part for gpu in report.gpus if not gpu.lost], time.time())
         _end_holds(state, faults, forced)
-        state.present = [found for found in report.findings if found.verdict is not NOTE]
+        state.present = report.serious
     _require_stored(checker.state.gates.trouble)
 
     cleared = "; ".join(dict.fromkeys(f"{found.code} on {found.part}" for found in (*faults, *forgotten))) or "nothing"

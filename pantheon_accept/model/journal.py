@@ -34,6 +34,5 @@ class Crash(Struct):
     """A load that took this host down, and is not repeated unless someone asks."""
 
     step: str
-    pass_name: str | None
     gpus: list[str]
     spans_sockets: bool

@@ -43,6 +43,11 @@ class NodeReport(Record, kw_only=True):
     standing: Standing | None = None  # from `status` and `release`: what the gates do about the node
     remarks: list[str] = []
 
+    @property
+    def serious(self) -> list[Finding]:
+        """The findings that are more than notes."""
+        return [found for found in self.findings if found.verdict is not Verdict.HEALTHY]
+
     def verdict_of(self, part: Part) -> Verdict:
         return worst(found.verdict for found in self.findings if found.part.key == part.key)
 

@@ -50,11 +50,11 @@ def run_passes(
 def _confirmed(bench: ToolBench, one: Pass, name: str, seconds: float, report: ToolReport) -> list[Outcome]:
     """A slow link is a FAULT only if it is slow twice."""
     first = _measure(bench, one, name, seconds, report)
-    slow = [found for found in findings_in(first) if found.code in _SLOW and found.verdict is FAULT]
+    slow = _slow_parts(findings_in(first))
     if not slow:
         return first
     second = _measure(bench, one, f"{name}-rerun", seconds, report)
-    both = _slow_parts(slow) & _slow_parts(findings_in(second))
+    both = slow & _slow_parts(findings_in(second))
 
     def weighed(outcome: Outcome) -> Outcome:
         if isinstance(outcome, Gap) or not _slow_parts([outcome]) - both:

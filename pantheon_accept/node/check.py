@@ -126,7 +126,7 @@ class Checker:
             found = judge_ending(journal)
             if found and journal.ending == "crash":
                 history.note_events(look.evidence, [found], self.terms)
-                crash = Crash(journal.step, journal.pass_name, journal.gpus, journal.spans_sockets)
+                crash = Crash(journal.step, journal.gpus, journal.spans_sockets)
                 history.crashes = [*(other for other in history.crashes if other != crash), crash]
             elif found:
                 look.present.append(found)
@@ -143,6 +143,10 @@ class Checker:
         look.events = [event.finding for event in events]
         look.remembered = [hold.described() for hold in holds] if self._disregarded is None else []
         look.remembered += (event.recalled() for event in events)
+
+    def check(self) -> NodeReport:
+        look = self.look()
+        return self.report(look.evidence, look.outcomes)
 
     def report(self, evidence: Evidence, outcomes: Iterable[Outcome], simulated: bool = False) -> NodeReport:
         report = conclude(self.node, outcomes, self.terms, simulated or evidence.driver.simulated)
@@ -167,6 +171,4 @@ def _from_snapshot(outcome: Outcome, snapshot: History, boot_id: str) -> Outcome
 
 def check(site: Site, *, skip: Sequence[Skippable] = ()) -> NodeReport:
     """Checks this node without loading it."""
-    checker = Checker(site, skip)
-    look = checker.look()
-    return checker.report(look.evidence, look.outcomes)
+    return Checker(site, skip).check()

@@ -73,7 +73,7 @@ class RunRecord:
         ]
         for result in results:
             preset = PRESETS[result.workload]
-            if not preset.deadline or result.status == "skipped":  # a vendor's program brings its own findings
+            if not preset.is_tool or result.status == "skipped":  # a vendor's program brings its own findings
                 outcomes += rules.judge_result(result, preset.limit, self._gpu_of(result), self._checker.terms)
         if self.unfinished:
             outcomes.append(finding("run.unfinished", HOST, self.unfinished))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pantheon_accept.model.records import Record
 from pantheon_accept.node.store import Store
+from pantheon_accept.site.file import Site
 from pantheon_accept.workloads.presets import Step
 
 TIMINGS = "timings.json"
@@ -22,15 +23,16 @@ def note_timings(state: Path | None, step: str, gpus: int, seconds: dict[str, fl
         timings.passes[f"{step} on {gpus} GPUs"] = seconds
 
 
-def estimate(steps: Sequence[Step], state_root: Path, gpus: int | None) -> tuple[float, list[str]]:
+def estimate(steps: Sequence[Step], site: Site, node: str) -> tuple[float, list[str]]:
     """Seconds, and the steps left out because no node with as many GPUs has run them yet."""
+    order, state_root = site.order_for(node), Path(site.paths.of_node(node).state)
     recorded = [
         Store(path, Timings).read().passes for path in islice(state_root.glob(f"*/{TIMINGS}"), _NODES_CONSULTED)
     ]
     seconds, unknown = 0.0, []
     for step in steps:
-        key = f"{step.name} on {'' if gpus is None else f'{gpus} GPUs'}"
-        totals = [sum(passes.values()) for node in recorded for name, passes in node.items() if name.startswith(key)]
+        key = f"{step.name} on {f'{order.gpus} GPUs' if order else ''}"
+        totals = [sum(passes.values()) for some in recorded for name, passes in some.items() if name.startswith(key)]
         if not step.is_tool:
             seconds += step.seconds * len(step.presets)
         elif totals:

@@ -15,8 +15,9 @@ from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from pantheon_accept.probes.child_output import Values, for_each, print_message
+from pantheon_accept.probes.link_speed import read_generation
+from pantheon_accept.system.files import read_attribute, read_number
 
-_GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6}
 _ALL_SEVERITIES = 0b111
 _MOST_CPER_PAGES = 50
 _CPER_COUNTERS = {
@@ -26,18 +27,17 @@ _CPER_COUNTERS = {
 }
 
 
-def _text(path: str) -> str | None:
+def _scaled(path: str, divisor: int) -> int | None:
+    number = read_number(path)
+    return None if number is None else number // divisor
+
+
+def _bad_pages(path: str) -> Counter[str] | None:
+    """An empty file means no bad page, which `read_attribute` would not tell from an unreadable one."""
     try:
         with open(path, errors="replace") as file:
-            return file.read().strip()
+            return Counter(re.findall(r": ([RPF])$", file.read().strip(), re.MULTILINE))
     except OSError:
-        return None
-
-
-def _number(path: str, divisor: int = 1, base: int = 10) -> int | None:
-    try:
-        return int(_text(path) or "", base) // divisor
-    except ValueError:
         return None
 
 
@@ -45,44 +45,44 @@ class Card:
     def __init__(self, sysfs: str, address: str) -> None:
         self._sysfs, self._address = sysfs, address
         self._directory = f"{sysfs}/bus/pci/devices/{address}"
-        self._sensors = {_text(path): path[:-6] for path in glob.glob(f"{self._directory}/hwmon/hwmon*/temp*_label")}
+        self._sensors = {
+            read_attribute(path): path[:-6] for path in glob.glob(f"{self._directory}/hwmon/hwmon*/temp*_label")
+        }
         self._core = self._sensors.get("junction") or self._sensors.get("edge")
         self._hwmon = next(iter(glob.glob(f"{self._directory}/hwmon/hwmon*")), None)
-        unique_id = _number(f"{self._directory}/unique_id", base=16)
+        unique_id = read_number(f"{self._directory}/unique_id", base=16)
         self.uuid = f"GPU-{unique_id:016x}" if unique_id else None  # as ROCR_VISIBLE_DEVICES takes it
 
     def readings(self) -> Values:
-        speed = re.match(r"(2\.5|\d+)", _text(f"{self._directory}/current_link_speed") or "")
         return {
-            "temperature_c": _number(f"{self._core}_input", 1000),
-            "memory_temperature_c": _number(f"{self._sensors.get('mem')}_input", 1000),
-            "power_w": _number(f"{self._hwmon}/power1_input", 10**6) or _number(f"{self._hwmon}/power1_average", 10**6),
-            "sm_clock_mhz": _number(f"{self._hwmon}/freq1_input", 10**6),
-            "utilization": _number(f"{self._directory}/gpu_busy_percent"),
-            "pcie_generation": _GENERATIONS.get(speed[0]) if speed else None,
-            "pcie_width": _number(f"{self._directory}/current_link_width") or None,
+            "temperature_c": _scaled(f"{self._core}_input", 1000),
+            "memory_temperature_c": _scaled(f"{self._sensors.get('mem')}_input", 1000),
+            "power_w": _scaled(f"{self._hwmon}/power1_input", 10**6) or _scaled(f"{self._hwmon}/power1_average", 10**6),
+            "sm_clock_mhz": _scaled(f"{self._hwmon}/freq1_input", 10**6),
+            "utilization": read_number(f"{self._directory}/gpu_busy_percent"),
+            "pcie_generation": read_generation(f"{self._directory}/current_link_speed"),
+            "pcie_width": read_number(f"{self._directory}/current_link_width") or None,
         }
 
     def everything(self) -> Values:
         here = self._directory
-        pages = _text(f"{here}/ras/gpu_vram_bad_pages")
         return {
             "vendor": "amd",
             "uuid": self.uuid,
             "pci": self._address,
-            "device_id": _number(f"{here}/device", base=16),
-            "name": _text(f"{here}/product_name") or None,
-            "serial": _text(f"{here}/serial_number") or None,
-            "part_number": _text(f"{here}/product_number") or None,
-            "vbios": _text(f"{here}/vbios_version"),
-            "memory_vendor": _text(f"{here}/mem_info_vram_vendor"),
-            "memory_mib": _number(f"{here}/mem_info_vram_total", 1 << 20),
-            "memory_used_mib": _number(f"{here}/mem_info_vram_used", 1 << 20),
-            "slowdown_c": _number(f"{self._core}_crit", 1000),
-            "power_limit_w": _number(f"{self._hwmon}/power1_cap", 10**6),
-            "default_power_limit_w": _number(f"{self._hwmon}/power1_cap_default", 10**6),
-            "max_pcie_width": _number(f"{here}/max_link_width"),
-            "bad_pages": None if pages is None else Counter(re.findall(r": ([RPF])$", pages, re.MULTILINE)),
+            "device_id": read_number(f"{here}/device", base=16),
+            "name": read_attribute(f"{here}/product_name"),
+            "serial": read_attribute(f"{here}/serial_number"),
+            "part_number": read_attribute(f"{here}/product_number"),
+            "vbios": read_attribute(f"{here}/vbios_version"),
+            "memory_vendor": read_attribute(f"{here}/mem_info_vram_vendor"),
+            "memory_mib": _scaled(f"{here}/mem_info_vram_total", 1 << 20),
+            "memory_used_mib": _scaled(f"{here}/mem_info_vram_used", 1 << 20),
+            "slowdown_c": _scaled(f"{self._core}_crit", 1000),
+            "power_limit_w": _scaled(f"{self._hwmon}/power1_cap", 10**6),
+            "default_power_limit_w": _scaled(f"{self._hwmon}/power1_cap_default", 10**6),
+            "max_pcie_width": read_number(f"{here}/max_link_width"),
+            "bad_pages": _bad_pages(f"{here}/ras/gpu_vram_bad_pages"),
             "readings": self.readings(),
             **self._ras(),
             **self._compute_node(),
@@ -93,13 +93,13 @@ class Card:
         counters: Counter[str] = Counter()
         errors = {}
         for path in glob.glob(f"{self._directory}/ras/*_err_count"):
-            text = _text(path) or "unreadable"
+            text = read_attribute(path) or "unreadable"
             counts = re.findall(r"^(ue|ce|de): (\d+)", text, re.MULTILINE)
             if not counts:
                 errors[path.rpartition("/")[2]] = text
             for kind, count in counts:
                 counters[f"ecc_{'un' * (kind == 'ue')}correctable_volatile"] += int(count)
-        replays = _number(f"{self._directory}/pcie_replay_count")
+        replays = read_number(f"{self._directory}/pcie_replay_count")
         # A sum that lacks a block would look like growth when the block comes back.
         return {
             "counters": ({} if errors else dict(counters)) | ({} if replays is None else {"pcie_replays": replays}),
@@ -111,7 +111,7 @@ class Card:
         domain, bus, device = (int(number, 16) for number in self._address.partition(".")[0].split(":"))
         for path in glob.glob(f"{self._sysfs}/class/kfd/kfd/topology/nodes/*/properties"):
             properties = {
-                key: int(value) for key, value in re.findall(r"^(\w+) (\d+)$", _text(path) or "", re.MULTILINE)
+                key: int(value) for key, value in re.findall(r"^(\w+) (\d+)$", read_attribute(path) or "", re.MULTILINE)
             }
             version = properties.get("gfx_target_version")
             if version and (properties.get("domain", 0), properties.get("location_id")) == (
@@ -176,7 +176,7 @@ def main(sysfs: str, amdsmi: str, interval: str, *addresses: str) -> None:
     if interval:
         for_each(lambda address: _watch(Card(sysfs, address), float(interval)), addresses)
         return
-    version = _text(f"{sysfs}/module/amdgpu/version") or "amdgpu"
+    version = read_attribute(f"{sysfs}/module/amdgpu/version") or "amdgpu"
     print_message(
         {"driver": {"version": version, "attached": len(addresses), "simulated": version.endswith("simulated")}}
     )

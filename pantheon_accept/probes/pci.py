@@ -7,6 +7,7 @@ from typing import Literal
 
 from pantheon_accept.model.evidence import BusGpu, PciLink
 from pantheon_accept.model.parts import pci_address
+from pantheon_accept.probes.link_speed import read_generation
 from pantheon_accept.site.file import Paths
 from pantheon_accept.system.files import read_attribute, read_number
 
@@ -15,7 +16,6 @@ _GPU_CLASSES: dict[int | None, tuple[Literal["nvidia", "amd"], tuple[int, ...]]]
     0x10DE: ("nvidia", (0x0300, 0x0302)),
     0x1002: ("amd", (0x0380, 0x1200)),
 }
-_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}
 _AER_FILES = {"aer_corrected": "aer_dev_correctable", "aer_nonfatal": "aer_dev_nonfatal", "aer_fatal": "aer_dev_fatal"}
 
 
@@ -65,15 +65,10 @@ def _read_link(directory: str) -> PciLink:
         pci=os.path.basename(directory),
         width=_width(f"{directory}/current_link_width"),
         max_width=_width(f"{directory}/max_link_width"),
-        generation=_generation(f"{directory}/current_link_speed"),
-        max_generation=_generation(f"{directory}/max_link_speed"),
+        generation=read_generation(f"{directory}/current_link_speed"),
+        max_generation=read_generation(f"{directory}/max_link_speed"),
         counters={name: int(total[1]) for name, total in totals.items() if total},
     )
-
-
-def _generation(path: str) -> int | None:
-    speed = re.match(r"\d+(\.\d+)?", read_attribute(path) or "")
-    return _GENERATIONS.get(float(speed[0])) if speed else None
 
 
 def _width(path: str) -> int | None:

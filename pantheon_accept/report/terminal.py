@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pantheon_accept.model.findings import Finding, printable
 from pantheon_accept.model.records import CampaignReport, NodeReport, NodeReports
 from pantheon_accept.model.results import Result
-from pantheon_accept.model.verdicts import USUAL_STEPS, Action, Verdict
+from pantheon_accept.model.verdicts import USUAL_STEPS, Action
 from pantheon_accept.report import words
 from pantheon_accept.site.hosts import fold_hosts
 
@@ -55,7 +55,7 @@ def _nodes_blocks(reports: NodeReports) -> list[list[str]]:
     """Nodes with nothing to say are folded into the table."""
     blocks = [_by_verdict(reports.nodes)]
     for report in reports.nodes:
-        serious = [found for found in report.findings if found.verdict is not Verdict.HEALTHY]
+        serious = report.serious
         if serious or report.results or report.gpus:
             details = [line for found in serious for line in _finding(found)]
             blocks.append([f"{report.node}:", *(f"  {line}" for line in (*details, *report.remarks))])

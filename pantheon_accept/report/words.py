@@ -63,7 +63,7 @@ def gpu_verdict(report: NodeReport, gpu: Gpu) -> Verdict:
 
 def headline(report: NodeReport) -> str:
     """The worst finding, and how many others there are."""
-    serious = [found for found in report.findings if found.verdict is not Verdict.HEALTHY]
+    serious = report.serious
     if not serious:
         notes = f", {count(len(report.findings), 'note')}" if report.findings else ""
         return (f"{count(len(report.gpus), 'GPU')}, " if report.gpus else "") + f"nothing wrong found{notes}"

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import select
+import shlex
 import signal
 import subprocess
 import time
@@ -125,6 +126,11 @@ def _after_fork(stop_signal: signal.Signals, shortcut: Callable[[], None] | None
             os.write(2, f"{error!r}\n".encode())
         finally:
             os._exit(0)
+
+
+def begin_log(log: Path, argv: Sequence[str], environment: Mapping[str, str]) -> None:
+    """Its first line is the command that repeats the run."""
+    log.write_text(f"$ {shlex.join([*map('='.join, environment.items()), *argv])}\n")
 
 
 def wait_for_output(children: Iterable[Child], seconds: float) -> None:

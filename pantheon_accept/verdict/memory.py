@@ -12,7 +12,7 @@ WHEN_CONVENIENT = "Reset the card when convenient."
 def ecc(gpu: Gpu, terms: Terms) -> Outcomes:
     if gpu.ecc is False and terms.model_of(gpu):
         yield finding("ecc.off", gpu.part, f"ECC is disabled on a {gpu.name}, so memory errors go unseen")
-    if "ecc_uncorrectable" not in gpu.counters:
+    if not gpu.counts_ecc:
         yield gap(gpu, "ECC errors", "ECC is off" if gpu.ecc is False else "not reported")
     elif lifetime := gpu.counters["ecc_uncorrectable"]:
         yield finding("ecc.lifetime", gpu.part, f"{lifetime} in its lifetime")

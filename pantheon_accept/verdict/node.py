@@ -45,7 +45,7 @@ def _live_signals(gpu: Gpu, terms: Terms) -> Outcomes:
         return
     if gpu.nvlinks is None and terms.order and terms.order.nvlinks:
         yield finding("gpu.unreadable", gpu.part, f"{terms.order.nvlinks} NVLinks are ordered, and none could be read")
-    if gpu.ecc and "ecc_uncorrectable" not in gpu.counters:
+    if gpu.ecc and not gpu.counts_ecc:
         yield finding("gpu.unreadable", gpu.part, "ECC is on, and its counters could not be read")
 
 

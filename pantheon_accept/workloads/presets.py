@@ -19,8 +19,13 @@ class Preset(Struct, frozen=True):
     description: str
     deadline: float = 0  # for each run of a vendor's program
 
+    @property
+    def is_tool(self) -> bool:
+        """A vendor's program, and not our binary."""
+        return bool(self.deadline)
+
     def takes(self, injection: str) -> bool:
-        return not self.deadline and (injection == "bitflip" or self.family in ("stream", "cells"))
+        return not self.is_tool and (injection == "bitflip" or self.family in ("stream", "cells"))
 
 
 # fmt: off
@@ -48,7 +53,7 @@ PRESETS = {preset.name: preset for preset in (
     *(Preset(f"dcgm_{test}", "dcgm", (test,), None, f"dcgmi diag -r {test}", 7200) for test in _DCGM_TESTS),
 )}
 # fmt: on
-OUR_WORKLOADS = [name for name, preset in PRESETS.items() if not preset.deadline]
+OUR_WORKLOADS = [name for name, preset in PRESETS.items() if not preset.is_tool]
 
 
 class Step(Struct, frozen=True):
@@ -62,8 +67,7 @@ class Step(Struct, frozen=True):
 
     @property
     def is_tool(self) -> bool:
-        """A vendor's program, and not our binary."""
-        return bool(self.presets[0].deadline)
+        return self.presets[0].is_tool
 
 
 def _alone(*names: str) -> tuple[Step, ...]:

@@ -1,6 +1,5 @@
 """One step of our binary on one card."""
 
-import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +9,7 @@ from msgspec import Struct
 from pantheon_accept.model.evidence import Gpu
 from pantheon_accept.model.parts import HOST, Part
 from pantheon_accept.model.results import Backend, Result, WrongValue
-from pantheon_accept.system.process import Child, describe_exit
+from pantheon_accept.system.process import Child, begin_log, describe_exit
 from pantheon_accept.workloads import events
 from pantheon_accept.workloads.presets import Preset, Step
 
@@ -60,7 +59,7 @@ class Workload:
         self._awaited = list(step.presets)
         self._settings, self._log = settings, log
         self._backend, self._simulated = settings.backend, settings.backend == "cpu"  # until it says otherwise
-        self._device_open = self._ended = False
+        self._device_open = self.finished = False
         self._latest: Result | None = None
         self._failure: events.Failure | None = None
         self._last_words = ""
@@ -69,12 +68,8 @@ class Workload:
         self._deadline = time.monotonic() + allowed
         argv = [str(binary), *command_words(step, settings)]
         environment = _visibility(gpu)
-        log.write_text(f"$ {shlex.join([*map('='.join, environment.items()), *argv])}\n")
+        begin_log(log, argv, environment)
         self.child = Child(argv, env=environment, log=log)
-
-    @property
-    def finished(self) -> bool:
-        return self._ended
 
     def pump(self) -> None:
         if self.finished:
@@ -89,7 +84,7 @@ class Workload:
                     f"it {describe_exit(status)}{' without a result' * bool(self._awaited)}{self._last_words}",
                     status is None,
                 )
-            self._ended = True
+            self.finished = True
         elif silence > self._settings.silence_seconds:
             self.stop(f"it hung: nothing was heard from it for {silence:.0f} s", hung=True)
         elif time.monotonic() > self._deadline:
@@ -98,14 +93,14 @@ class Workload:
     def stop(self, reason: str, hung: bool = False) -> None:
         """Ends the process. What it has not reported by now is incomplete, for this reason."""
         self.child.stop()
-        if not self._ended and not self._awaited and self._latest and self._latest.status == "passed":
+        if not self.finished and not self._awaited and self._latest and self._latest.status == "passed":
             # A card that cannot be closed is not well, whatever it computed.
             self._latest.status, self._latest.reason, self._latest.hung = (
                 "incomplete",
                 f"after its result, {reason}",
                 hung,
             )
-        self._ended = True
+        self.finished = True
         while self._awaited:
             result = self._begin_result(self._awaited.pop(0))
             result.hung = hung

@@ -1,12 +1,11 @@
 """Runs a vendor's program to a deadline."""
 
-import shlex
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from pantheon_accept.system.process import Child, Finished
+from pantheon_accept.system.process import Child, Finished, begin_log
 
 # DCGM's engine may take 65 s to stop its load, and goes on loading if dcgmi is simply killed.
 STOP_SECONDS = 70
@@ -16,7 +15,7 @@ def run_tool(
     argv: Sequence[str], environment: Mapping[str, str], log: Path, seconds: float, tick: Callable[[], None]
 ) -> Finished:
     """Each piece of output is on the disk before the next is read, so that a host crash leaves the log."""
-    log.write_text(f"$ {shlex.join([*map('='.join, environment.items()), *argv])}\n")
+    begin_log(log, argv, environment)
     deadline = time.monotonic() + seconds
     lines: list[str] = []
     with Child(argv, env=environment, log=log, stop_signal=signal.SIGTERM, stop_seconds=STOP_SECONDS) as child:
